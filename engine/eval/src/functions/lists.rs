@@ -219,9 +219,7 @@ fn flatten(it: &Arguments) -> Result<Value> {
         }
         is_certain
     }
-    if !it[0].ty().is_sequence()
-        && (it[0].is_wholly_known() || matches!(it[0].ty(), Type::Object(_)))
-    {
+    if !it[0].ty().is_sequence() && it[0].is_wholly_known() {
         return Err(not_a_sequence(it[0].ty()));
     }
     let (mut items, mut marks) = (Vec::new(), Marks::NONE);

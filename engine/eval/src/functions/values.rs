@@ -98,8 +98,10 @@ fn common_type(values: &[Value]) -> Result<Type> {
 }
 
 fn coalesce(it: &Arguments) -> Result<Value> {
-    for value in it.iter() {
-        match convert(value, &it.ty)? {
+    // OpenTofu passes over an argument that does not convert, as it does a null.
+    let converted = it.iter().map(|value| convert(value, &it.ty));
+    for value in converted.filter(|value| !matches!(value, Err(error) if !error.is_refusal)) {
+        match value? {
             value if !value.is_known() => return it.unknown(),
             value if value.is_null() || (it.ty == Type::String && value.as_str() == Some("")) => {}
             value => return Ok(value),
