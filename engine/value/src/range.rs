@@ -42,8 +42,11 @@ impl Range {
         match value.data() {
             Data::String(text) => !text.starts_with(&self.prefix),
             Data::Number(number) => {
+                // Once anything is known of a number, a side with no bound stops short of infinity.
+                let is_endless = number.is_infinite() && *self != Self::default();
                 let fails = |bound: &Option<Bound>, side| {
-                    bound.as_ref().is_some_and(|it| {
+                    let is_past_the_end = is_endless && number.compare(&0i64.into()) != side;
+                    bound.as_ref().map_or(is_past_the_end, |it| {
                         number.compare(&it.at) != side && !(it.is_inclusive && *number == it.at)
                     })
                 };

@@ -70,7 +70,11 @@ fn duration(text: &str) -> Result<TimeDelta> {
         let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
         let unit = UNITS.iter().find(|known| known.0 == unit).ok_or_else(invalid)?.1;
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let fraction = &fraction[..fraction.len().min(18)];
+        // Go reads as much of a fraction as 63 bits hold.
+        let most = fraction.len() - fraction.trim_start_matches('0').len() + 19;
+        let fraction = &fraction[..fraction.len().min(most)];
+        let is_too_long = fraction.parse::<u64>().is_ok_and(|digits| digits > 1 << 63);
+        let fraction = &fraction[..fraction.len() - usize::from(is_too_long)];
         let digits = |text: &str| {
             if text.is_empty() && number.len() > usize::from(number.contains('.')) {
                 Ok(0)

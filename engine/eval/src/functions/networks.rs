@@ -127,7 +127,9 @@ fn host(it: &Arguments) -> Result<Value> {
     match offset.to_u128().filter(|offset| *offset <= network.span()) {
         Some(offset) => Ok(network.at(offset).into()),
         // OpenTofu looks only at the low 64 bits of such a number, and may give an address.
-        None if number.bits() > 64 => Err(Error::refusal("the host number is outside the network")),
+        None if number.bits() >= 64 => {
+            Err(Error::refusal("the host number is outside the network"))
+        }
         None => fail!("{network} has no host number {number}"),
     }
 }
