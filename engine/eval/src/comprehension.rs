@@ -52,7 +52,7 @@ impl Evaluator<'_> {
             });
         }
         if self.errors.len() > before {
-            return Value::dynamic().marked(trial.marks);
+            return Value::dynamic();
         }
         if !collection.is_known() {
             return Value::dynamic().marked(harvest.marks | trial.marks);
