@@ -58,6 +58,14 @@ impl Key {
         }
     }
 
+    pub fn value(&self) -> Option<Value> {
+        match self {
+            Self::None => None,
+            Self::Index(index) => Some((*index).into()),
+            Self::Name(name) => Some(name.into()),
+        }
+    }
+
     fn constant(expr: &Expr) -> Result<Self, Diagnostic> {
         let key = if let Kind::Literal(value) = &expr.kind { Self::of(value) } else { None };
         key.ok_or_else(|| {
@@ -142,12 +150,89 @@ impl Address {
         Ok(address)
     }
 
+    pub fn into_instance(self) -> Option<Instance> {
+        self.resource.map(|(resource, key)| Instance { module: self.modules, resource, key })
+    }
+
+    /// As `-target` reads it: a last step with no key stands for all of its instances.
+    pub fn contains(&self, instance: &Instance) -> bool {
+        let covers = |own: &Key, other: &Key| *own == Key::None || own == other;
+        match (&self.resource, self.modules.split_last()) {
+            (Some((name, key)), _) => {
+                self.modules == instance.module
+                    && *name == instance.resource
+                    && covers(key, &instance.key)
+            }
+            (None, Some(((name, key), outer))) => {
+                let last = instance.module.strip_prefix(outer).and_then(<[_]>::first);
+                last.is_some_and(|last| last.0 == *name && covers(key, &last.1))
+            }
+            (None, None) => true,
+        }
+    }
+
+    pub fn without_keys(&self) -> Self {
+        Self {
+            modules: self.modules.iter().map(|it| (it.0.clone(), Key::None)).collect(),
+            resource: self.resource.as_ref().map(|it| (it.0.clone(), Key::None)),
+        }
+    }
+
     pub fn has_keys(&self) -> bool {
         self.modules
             .iter()
             .map(|it| &it.1)
             .chain(self.resource.iter().map(|it| &it.1))
             .any(|key| *key != Key::None)
+    }
+}
+
+/// One instance of a module, from the root.
+pub type ModulePath = Vec<(Text, Key)>;
+
+/// One instance of a resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instance {
+    pub module: ModulePath,
+    pub resource: ResourceName,
+    pub key: Key,
+}
+
+impl Instance {
+    /// Its resource block, with no key anywhere.
+    pub fn block(&self) -> Self {
+        let module = self.module.iter().map(|it| (it.0.clone(), Key::None)).collect();
+        Self { module, resource: self.resource.clone(), key: Key::None }
+    }
+
+    pub fn module_address(&self) -> Address {
+        Address { modules: self.module.clone(), resource: None }
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.module.iter().try_for_each(|(name, key)| write!(f, "module.{name}{key}."))?;
+        write!(f, "{}{}", self.resource, self.key)
+    }
+}
+
+impl std::str::FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let expr = sluice_syntax::parse_expression(Default::default(), text);
+        expr.and_then(|it| Self::parse(&it)).map_err(|_| {
+            format!("{text:?} is no address, such as aws_subnet.a[0] or module.network[\"eu\"]")
+        })
+    }
+}
+
+impl std::str::FromStr for Instance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<Address>()?.into_instance().ok_or_else(|| format!("{text} is no resource"))
     }
 }
 

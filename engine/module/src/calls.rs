@@ -123,6 +123,10 @@ pub struct ModuleCall {
 }
 
 impl ModuleCall {
+    pub fn argument(&self, name: &str) -> Option<&Expression> {
+        self.arguments.iter().find(|it| &*it.name == name).map(|it| &it.value)
+    }
+
     pub(crate) fn read(reader: &mut Reader, block: &Block) -> Self {
         let (own, rest) = reader.split(&block.body, &MODULE);
         reader.check_name(&block.labels[0]);

@@ -14,6 +14,7 @@ pub mod reference;
 mod resources;
 mod settings;
 mod statics;
+pub mod tree;
 mod values;
 
 use std::collections::btree_map::Entry;

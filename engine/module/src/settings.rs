@@ -32,6 +32,7 @@ const ENCRYPTION: Schema = Schema {
     ],
 };
 const REGISTRY: &str = "registry.opentofu.org";
+const OTHER_REGISTRY: &str = "registry.terraform.io";
 
 #[derive(Debug, Default)]
 pub struct Settings {
@@ -114,6 +115,25 @@ impl ProviderSource {
             (REGISTRY, "hashicorp")
         };
         Self { host: host.into(), namespace: namespace.into(), name: local.into() }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        *self == Self::implied("terraform")
+    }
+
+    /// The two public registries hold the same providers. Both engines read a state that names
+    /// Terraform's.
+    #[must_use]
+    pub fn as_stored(&self) -> Self {
+        let host = if &*self.host == REGISTRY { OTHER_REGISTRY.into() } else { self.host.clone() };
+        Self { host, ..self.clone() }
+    }
+
+    /// What a stored name stands for, unless the configuration spells it out.
+    #[must_use]
+    pub fn as_installed(&self) -> Self {
+        let host = if &*self.host == OTHER_REGISTRY { REGISTRY.into() } else { self.host.clone() };
+        Self { host, ..self.clone() }
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use crate::{Text, Value};
+use crate::{Marks, Text, Type, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -48,5 +48,99 @@ impl fmt::Display for Path {
             Step::Index(key) if key.ty().is_primitive() => write!(f, "[{key}]"),
             Step::Index(_) => f.write_str("[…]"),
         })
+    }
+}
+
+impl Step {
+    /// The name or key, as the language would index by it.
+    pub fn key(&self) -> Value {
+        match self {
+            Self::Attribute(name) => name.into(),
+            Self::Index(key) => key.clone(),
+        }
+    }
+}
+
+impl Value {
+    /// The step to the part at `at`.
+    pub fn step_to(&self, at: usize) -> Step {
+        match self.ty() {
+            Type::Object(_) => Step::from(&self.entries()[at].0),
+            Type::Map(_) => Step::Index((&self.entries()[at].0).into()),
+            Type::Set(_) => Step::Index(self.items()[at].clone()),
+            _ => at.into(),
+        }
+    }
+
+    /// Which part `step` leads to. An object takes only names, and a map only keys.
+    pub fn place_of(&self, step: &Step) -> Option<usize> {
+        let named = |name: &str| self.entries().binary_search_by(|it| (*it.0).cmp(name)).ok();
+        match (step, self.ty()) {
+            (Step::Attribute(name), Type::Object(_)) => named(name),
+            (Step::Index(key), Type::Map(_)) => named(key.as_str()?),
+            (Step::Index(key), Type::List(_) | Type::Tuple(_)) => {
+                usize::try_from(key.as_number()?.to_i64()?).ok().filter(|at| *at < self.count())
+            }
+            _ => None,
+        }
+    }
+
+    pub fn part(&self, at: usize) -> &Self {
+        self.items().get(at).unwrap_or_else(|| &self.entries()[at].1)
+    }
+
+    pub fn at(&self, path: &[Step]) -> Option<&Self> {
+        path.iter().try_fold(self, |value, step| Some(value.part(value.place_of(step)?)))
+    }
+
+    /// Each part that bears `marks` itself.
+    pub fn paths_marked(&self, marks: Marks) -> Vec<Path> {
+        let mut paths = Vec::from_iter(self.marks().has(marks).then(Path::default));
+        for (at, part) in self.parts().enumerate().filter(|it| it.1.deep_marks().has(marks)) {
+            paths.extend(part.paths_marked(marks).into_iter().map(|mut path| {
+                path.insert(0, self.step_to(at));
+                path
+            }));
+        }
+        paths
+    }
+
+    /// A path that leads nowhere is left out, and one into a set marks the set.
+    #[must_use]
+    pub fn marked_at(&self, paths: &[Path], marks: Marks) -> Self {
+        self.marked_along(paths.iter().map(|path| &path[..]).collect(), marks)
+    }
+
+    fn marked_along(&self, paths: Vec<&[Step]>, marks: Marks) -> Self {
+        let (mut own, mut within) = (Marks::NONE, vec![Vec::new(); self.count()]);
+        for path in paths {
+            match path.split_first() {
+                Some((step, rest)) if !matches!(self.ty(), Type::Set(_)) => {
+                    self.place_of(step).into_iter().for_each(|at| within[at].push(rest));
+                }
+                _ => own = marks,
+            }
+        }
+        if within.iter().all(Vec::is_empty) {
+            return self.clone().marked(own);
+        }
+        self.rebuilt(|at, part| part.marked_along(std::mem::take(&mut within[at]), marks))
+            .marked(own)
+    }
+
+    /// [`Self::with_parts`], for a change that keeps each part's type.
+    #[must_use]
+    pub fn rebuilt(&self, mut part: impl FnMut(usize, &Self) -> Self) -> Self {
+        self.with_parts(|at, it| Ok(part(at, it))).unwrap_or_else(|_| self.clone())
+    }
+
+    /// With each unknown in it replaced by what `fill` makes of its type.
+    #[must_use]
+    pub fn with_unknowns_as(&self, fill: fn(Type) -> Self) -> Self {
+        match self.is_known() {
+            _ if self.is_wholly_known() => self.clone(),
+            true => self.rebuilt(|_, part| part.with_unknowns_as(fill)),
+            false => fill(self.ty().clone()).marked(self.marks()),
+        }
     }
 }

@@ -1,0 +1,188 @@
+//! A root module and all that it calls.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sluice_eval::Diagnostics;
+use sluice_eval::functions::clean_path;
+use sluice_syntax::{Diagnostic, Expr, Sources, did_you_mean};
+use sluice_value::{Text, Value};
+
+use crate::address::{Address, Key};
+use crate::{Module, ModuleCall, Place, Statics};
+
+const MAX_DEPTH: usize = 64;
+const MAX_CALLS: usize = 20_000;
+
+pub type Variables = BTreeMap<Text, Result<Value, Diagnostic>>;
+
+/// The root is first, and each module comes after its caller.
+pub struct Tree(pub Vec<Branch>);
+
+/// A module as one call sees it.
+pub struct Branch {
+    pub path: Vec<Text>,
+    pub module: Arc<Module>,
+    pub caller: Option<usize>,
+    pub callees: BTreeMap<Text, usize>,
+}
+
+/// A call to a module that is no local directory.
+pub struct Remote<'a> {
+    /// The names of the calls that lead to it, with dots between.
+    pub key: String,
+    pub source: &'a str,
+    pub version: Option<&'a str>,
+}
+
+/// Gives the directory that holds it.
+pub type Locate<'a> = dyn FnMut(&Remote) -> Result<PathBuf, Diagnostic> + 'a;
+
+impl Branch {
+    pub fn address(&self) -> Address {
+        let modules = self.path.iter().map(|name| (name.clone(), Key::None)).collect();
+        Address { modules, resource: None }
+    }
+}
+
+impl Tree {
+    /// `variables` are for sources that are computed. The tree is only of use if there is no error.
+    pub fn load(
+        root: Module,
+        variables: Variables,
+        place: &Place,
+        sources: &mut Sources,
+        locate: &mut Locate,
+    ) -> (Self, Diagnostics) {
+        let root = Branch { path: vec![], module: root.into(), caller: None, callees: [].into() };
+        let mut loader =
+            Loader { tree: Self(vec![root]), loaded: HashMap::new(), sources, found: Vec::new() };
+        loader.descend(0, variables, place, locate);
+        (loader.tree, loader.found)
+    }
+
+    pub fn root(&self) -> &Module {
+        &self.0[0].module
+    }
+
+    /// The block that calls a module, and where that stands.
+    pub fn call_of(&self, branch: usize) -> Option<(usize, &ModuleCall)> {
+        let (caller, name) = self.0[branch].caller.zip(self.0[branch].path.last())?;
+        Some((caller, &self.0[caller].module.calls[name]))
+    }
+
+    pub fn find<'a>(&self, mut path: impl Iterator<Item = &'a Text>) -> Option<usize> {
+        path.try_fold(0, |at, name| self.0[at].callees.get(name).copied())
+    }
+}
+
+struct Loader<'a> {
+    tree: Tree,
+    loaded: HashMap<PathBuf, Arc<Module>>,
+    sources: &'a mut Sources,
+    found: Diagnostics,
+}
+
+impl Loader<'_> {
+    fn descend(&mut self, at: usize, variables: Variables, place: &Place, locate: &mut Locate) {
+        let caller = self.tree.0[at].module.clone();
+        let scope = Statics::new(&caller, place, variables);
+        for call in caller.calls.values() {
+            let path = [&self.tree.0[at].path[..], std::slice::from_ref(&call.name)].concat();
+            if path.len() > MAX_DEPTH || self.tree.0.len() > MAX_CALLS {
+                let detail = format!(
+                    "Calls may go {MAX_DEPTH} deep, and number {MAX_CALLS}. Does a module call itself?"
+                );
+                return self
+                    .found
+                    .push(Diagnostic::error("Too many modules", detail).at(call.span));
+            }
+            let dir = directory(call, &path, &caller.dir, &scope, locate);
+            let module = match dir.and_then(|dir| self.module_in(dir, call)) {
+                Ok(module) => module,
+                Err(errors) => {
+                    self.found.extend(errors);
+                    continue;
+                }
+            };
+            self.found.extend(check_arguments(call, &module));
+            let (index, variables) = (self.tree.0.len(), static_arguments(call, &module, &scope));
+            self.tree.0[at].callees.insert(call.name.clone(), index);
+            self.tree.0.push(Branch { path, module, caller: Some(at), callees: BTreeMap::new() });
+            self.descend(index, variables, place, locate);
+            if self.found.last().is_some_and(|it| it.summary == "Too many modules") {
+                return;
+            }
+        }
+    }
+
+    fn module_in(&mut self, dir: PathBuf, call: &ModuleCall) -> Result<Arc<Module>, Diagnostics> {
+        if let Some(module) = self.loaded.get(&dir) {
+            return Ok(module.clone());
+        }
+        let (module, mut found) = Module::load(&dir, self.sources);
+        found.iter_mut().for_each(|it| _ = it.span.get_or_insert(call.source.span));
+        if found.iter().any(Diagnostic::is_error) {
+            return Err(found);
+        }
+        self.found.extend(found);
+        Ok(self.loaded.entry(dir).or_insert(module.into()).clone())
+    }
+}
+
+fn directory(
+    call: &ModuleCall,
+    path: &[Text],
+    caller: &Path,
+    scope: &Statics,
+    locate: &mut Locate,
+) -> Result<PathBuf, Diagnostics> {
+    let text = |expr: &Expr| {
+        let value = scope.evaluate(expr)?;
+        let text = sluice_value::convert::convert(&value, &sluice_value::Type::String).ok();
+        let detail = "It must be text that is not sensitive, made only from variables and locals.";
+        text.filter(|it| it.is_known() && it.marks().is_empty())
+            .map(|it| it.as_text().cloned())
+            .ok_or_else(|| vec![Diagnostic::error("Invalid module source", detail).at(expr.span)])
+    };
+    let source = text(&call.source)?.unwrap_or_default();
+    let version = call.version.as_deref().map(text).transpose()?.flatten();
+    if !["./", "../"].iter().any(|start| source.starts_with(start)) {
+        let remote = Remote { key: path.join("."), source: &source, version: version.as_deref() };
+        return locate(&remote).map_err(|error| vec![error.at(call.source.span)]);
+    }
+    match version {
+        None => Ok(clean_path(&caller.join(&*source).to_string_lossy()).into()),
+        Some(_) => Err(vec![
+            Diagnostic::error("Invalid version", "Only a module from a registry has one.")
+                .at(call.span),
+        ]),
+    }
+}
+
+fn check_arguments(call: &ModuleCall, callee: &Module) -> Diagnostics {
+    let strangers = call.arguments.iter().filter(|it| !callee.variables.contains_key(&*it.name));
+    let strangers = strangers.map(|it| {
+        let hint = did_you_mean(&it.name, callee.variables.keys());
+        let detail = format!("The module has no variable {:?}.{hint}", it.name.text);
+        Diagnostic::error("Unsupported argument", detail).at(it.name.span)
+    });
+    let required = callee.variables.values().filter(|it| it.default.is_none());
+    let missing = required.filter(|it| call.argument(&it.name).is_none()).map(|it| {
+        let detail = format!("The module needs the argument {:?}.", it.name);
+        Diagnostic::error("Missing required argument", detail).at(call.span)
+    });
+    strangers.chain(missing).collect()
+}
+
+/// Only a module that computes a source needs them.
+fn static_arguments(call: &ModuleCall, callee: &Module, scope: &Statics) -> Variables {
+    let variables = callee.variables.iter().filter(|_| !callee.calls.is_empty());
+    let value = |variable: &crate::Variable| {
+        let given = call.argument(&variable.name).map(|expr| scope.evaluate(expr));
+        let given = given.transpose().map_err(|mut errors| errors.swap_remove(0))?;
+        variable.accept(given.as_ref(), Some(call.span))
+    };
+    variables.map(|(name, variable)| (name.clone(), value(variable))).collect()
+}

@@ -1,0 +1,173 @@
+//! A provider's schemas. It has thousands and a project uses a few, so each is decoded on first use.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use prost::Message;
+use sluice_eval::functions::Parameter;
+use sluice_module::address::Mode;
+use sluice_schema::{Block, Field, Nested, Nesting};
+use sluice_value::json::decode_type;
+use sluice_value::{Error, Result, Text, Type, fail, limits};
+
+use crate::wire;
+
+/// A type of resource or data source, or a provider's own block.
+#[derive(Debug)]
+pub struct Kind {
+    /// `None` for a provider's block.
+    pub mode: Option<Mode>,
+    pub name: Text,
+    pub version: u64,
+    pub block: Block,
+}
+
+#[derive(Clone)]
+pub struct Signature {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    pub rest: Option<Parameter>,
+    pub result: Type,
+}
+
+type Lazy = (Bytes, OnceLock<Result<Arc<Kind>>>);
+
+pub struct Catalog {
+    pub own: Arc<Kind>,
+    pub meta: Option<Block>,
+    kinds: HashMap<(Mode, Text), Lazy>,
+    functions: HashMap<String, Signature>,
+    protocol: u8,
+    pub(crate) abilities: wire::ServerAbilities,
+}
+
+fn garbled(why: prost::DecodeError) -> Error {
+    Error::new(why)
+}
+
+impl Catalog {
+    /// For a provider that is no program.
+    pub fn of(kinds: Vec<Kind>, functions: Vec<Signature>) -> Self {
+        let entry = |kind: Kind| {
+            let key = (kind.mode.unwrap_or(Mode::Managed), kind.name.clone());
+            (key, (Bytes::new(), OnceLock::from(Ok(Arc::new(kind)))))
+        };
+        Self {
+            own: Kind { mode: None, name: "".into(), version: 0, block: Block::new([]) }.into(),
+            meta: None,
+            kinds: kinds.into_iter().map(entry).collect(),
+            functions: functions.into_iter().map(|it| (it.name.clone(), it)).collect(),
+            protocol: 6,
+            abilities: wire::ServerAbilities::default(),
+        }
+    }
+
+    /// Reads what [`crate::Launcher::describe`] gives: the protocol's number, then the answer.
+    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let Some(&protocol @ (5 | 6)) = bytes.first() else { fail!("the protocol is not 5 or 6") };
+        let all = wire::Schemas::decode(Bytes::from(bytes).slice(1..)).map_err(garbled)?;
+        let entries = [(Mode::Managed, all.resources), (Mode::Data, all.data_sources)];
+        let kinds = entries.into_iter().flat_map(|(mode, entries)| {
+            entries
+                .into_iter()
+                .map(move |it| ((mode, it.name.into()), (it.encoded, OnceLock::new())))
+        });
+        let functions = all.functions.into_iter().map(|it| Ok((it.name.clone(), signature(it)?)));
+        let meta = (!all.meta.is_empty()).then(|| kind(protocol, None, "", &all.meta));
+        Ok(Self {
+            own: kind(protocol, None, "", &all.provider)?.into(),
+            meta: meta.transpose()?.map(|it| it.block),
+            kinds: kinds.collect(),
+            functions: functions.collect::<Result<_>>()?,
+            protocol,
+            abilities: all.abilities.unwrap_or_default(),
+        })
+    }
+
+    pub fn kind(&self, mode: Mode, name: &Text) -> Option<Result<Arc<Kind>>> {
+        let (encoded, decoded) = self.kinds.get(&(mode, name.clone()))?;
+        let decode = || kind(self.protocol, Some(mode), name, encoded).map(Arc::new);
+        Some(decoded.get_or_init(decode).clone())
+    }
+
+    pub fn names(&self, mode: Mode) -> impl Iterator<Item = &Text> {
+        self.kinds.keys().filter(move |it| it.0 == mode).map(|it| &it.1)
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Signature> {
+        self.functions.get(name)
+    }
+}
+
+fn signature(entry: wire::Entry) -> Result<Signature> {
+    let function = wire::Function::decode(entry.encoded).map_err(garbled)?;
+    let parameter = |it: &wire::Parameter| {
+        Ok(Parameter {
+            takes_null: it.takes_null,
+            takes_unknown: it.takes_unknown,
+            takes_untyped: it.takes_null || it.takes_unknown,
+            ..Parameter::of(decode_type(&it.ty)?)
+        })
+    };
+    Ok(Signature {
+        name: entry.name,
+        parameters: function.parameters.iter().map(parameter).collect::<Result<_>>()?,
+        rest: function.variadic.as_ref().map(parameter).transpose()?,
+        result: decode_type(&function.result.unwrap_or_default().ty)?,
+    })
+}
+
+fn kind(protocol: u8, mode: Option<Mode>, name: &str, encoded: &Bytes) -> Result<Kind> {
+    let schema = wire::Schema::decode(encoded.clone()).map_err(garbled)?;
+    let block = block(protocol, schema.block.unwrap_or_default(), 0)?;
+    Ok(Kind { mode, name: name.into(), version: schema.version as u64, block })
+}
+
+fn nesting(number: i32) -> Result<Nesting> {
+    let all = [Nesting::Single, Nesting::List, Nesting::Set, Nesting::Map, Nesting::Group];
+    let found = (1..).zip(all).find(|it| it.0 == number);
+    found.map(|it| it.1).ok_or_else(|| Error::new(format!("{number} is no way to nest")))
+}
+
+fn block(protocol: u8, written: wire::Block, depth: usize) -> Result<Block> {
+    if depth > limits::NESTING / 4 {
+        fail!("the schema is nested too deeply");
+    }
+    let attributes = written.attributes.into_iter().map(|it| attribute(protocol, it, depth));
+    let blocks = written.blocks.into_iter().map(|it| {
+        let most = usize::try_from(it.max_items).ok().filter(|most| *most > 0);
+        let nested = Nested {
+            nesting: nesting(it.nesting)?,
+            block: block(protocol, it.block.unwrap_or_default(), depth + 1)?,
+            repeats: Some(it.min_items.max(0) as usize..=most.unwrap_or(usize::MAX)),
+        };
+        Ok(Field::nested(&it.name, nested))
+    });
+    attributes.chain(blocks).collect::<Result<Vec<_>>>().map(Block::new)
+}
+
+fn attribute(protocol: u8, encoded: Bytes, depth: usize) -> Result<Field> {
+    let common = wire::Attribute::decode(encoded.clone()).map_err(garbled)?;
+    let (nested, is_write_only) = match protocol {
+        5 => wire::Attribute5::decode(encoded).map(|it| (None, it.is_write_only)),
+        _ => wire::Attribute6::decode(encoded).map(|it| (it.nested, it.is_write_only)),
+    }
+    .map_err(garbled)?;
+    let field = match nested {
+        Some(object) => {
+            let inner = wire::Block { attributes: object.attributes, blocks: Vec::new() };
+            let (nesting, block) = (nesting(object.nesting)?, block(protocol, inner, depth + 1)?);
+            Field::nested(&common.name, Nested { nesting, block, repeats: None })
+        }
+        None => Field::optional(&common.name, decode_type(&common.ty)?),
+    };
+    Ok(Field {
+        is_required: common.is_required,
+        is_optional: common.is_optional,
+        is_computed: common.is_computed,
+        is_sensitive: common.is_sensitive,
+        is_write_only,
+        ..field
+    })
+}

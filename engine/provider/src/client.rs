@@ -1,0 +1,317 @@
+//! [`Provider`] for a program.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use sluice_module::address::Mode;
+use sluice_syntax::Diagnostic;
+use sluice_value::{Error, Step as PathStep, Type, Value, json, msgpack};
+use tokio::runtime::Handle;
+
+use crate::process::Process;
+use crate::tls::Identity;
+use crate::{
+    Catalog, Complaint, Complaints, Kind, Object, Origin, Outcome, Provider, Signature, Step,
+    Stored, Subject, wire,
+};
+
+const ABILITIES: Option<wire::ClientAbilities> =
+    Some(wire::ClientAbilities { takes_write_only: true });
+const WARNING: i32 = 2;
+
+/// Its methods block, so call them from outside the runtime.
+pub struct Launcher {
+    runtime: Handle,
+    identity: Identity,
+    engine_version: &'static str,
+    patience: Duration,
+}
+
+impl Launcher {
+    pub fn new(runtime: Handle, engine_version: &'static str, patience: Duration) -> Self {
+        let identity = Identity::new().expect("the system has random numbers");
+        Self { runtime, identity, engine_version, patience }
+    }
+
+    fn process(&self, name: &str, program: &Path) -> Result<Process, Diagnostic> {
+        let process = self.runtime.block_on(Process::start(program, &self.identity, self.patience));
+        process.map_err(|why| failure("The provider cannot start", name, &why))
+    }
+
+    /// All its schemas, for [`Catalog::parse`]. They depend on the program alone.
+    pub fn describe(&self, name: &str, program: &Path) -> Result<Vec<u8>, Diagnostic> {
+        let process = self.process(name, program)?;
+        let schemas = self.runtime.block_on(schemas(&process));
+        self.runtime.block_on(process.end());
+        let schemas = schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
+        match schemas.diagnostics.iter().find(|it| it.severity != WARNING) {
+            Some(error) => Err(Diagnostic::error(&error.summary, &error.detail)),
+            None => Ok([vec![process.protocol], schemas.encode_to_vec()].concat()),
+        }
+    }
+
+    pub fn start(
+        &self,
+        name: &str,
+        program: &Path,
+        catalog: Arc<Catalog>,
+    ) -> Result<Client, Diagnostic> {
+        let (process, runtime) = (self.process(name, program)?, self.runtime.clone());
+        if !catalog.abilities.is_schema_optional {
+            let asked = runtime.block_on(schemas(&process));
+            asked.map_err(|why| failure("The provider has no schema", name, &why))?;
+        }
+        let engine_version = self.engine_version;
+        Ok(Client { name: name.to_owned(), process, catalog, runtime, engine_version })
+    }
+}
+
+fn failure(summary: &str, name: &str, why: &str) -> Diagnostic {
+    Diagnostic::error(summary, format!("{name}: {why}\n\nSet TF_LOG=debug to see its log."))
+}
+
+/// `names` are those of versions 5 and 6.
+fn method(process: &Process, names: [&str; 2]) -> String {
+    format!("/tfplugin{}.Provider/{}", process.protocol, names[usize::from(process.protocol - 5)])
+}
+
+async fn schemas(process: &Process) -> Result<wire::Schemas, String> {
+    process.call(method(process, ["GetSchema", "GetProviderSchema"]), ()).await
+}
+
+pub struct Client {
+    name: String,
+    process: Process,
+    catalog: Arc<Catalog>,
+    runtime: Handle,
+    engine_version: &'static str,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.runtime.block_on(self.process.end());
+    }
+}
+
+fn path(written: &wire::Path) -> sluice_value::Path {
+    let step = |it: &wire::PathStep| match (&it.attribute, &it.key) {
+        (Some(name), _) => PathStep::Attribute(name.as_str().into()),
+        (_, Some(key)) => PathStep::Index(key.as_str().into()),
+        _ => (it.index.unwrap_or(0) as usize).into(),
+    };
+    sluice_value::Path(written.steps.iter().map(step).collect())
+}
+
+/// `None` if there is an error among them.
+fn hear(diagnostics: &[wire::Diagnostic], said: &mut Complaints) -> Option<()> {
+    said.extend(diagnostics.iter().map(|it| Complaint {
+        diagnostic: match it.severity {
+            WARNING => Diagnostic::warning(&it.summary, &it.detail),
+            _ => Diagnostic::error(&it.summary, &it.detail),
+        },
+        path: it.attribute.as_ref().map(path).unwrap_or_default(),
+    }));
+    diagnostics.iter().all(|it| it.severity == WARNING).then_some(())
+}
+
+fn encode(value: &Value, ty: &Type) -> sluice_value::Result<wire::Dynamic> {
+    Ok(wire::Dynamic { msgpack: msgpack::encode(value, ty)?.into(), json: Bytes::new() })
+}
+
+fn decode(written: Option<wire::Dynamic>, ty: &Type) -> sluice_value::Result<Value> {
+    match written.unwrap_or_default() {
+        it if !it.msgpack.is_empty() => msgpack::decode(&it.msgpack, ty),
+        it if !it.json.is_empty() => {
+            json::decode(str::from_utf8(&it.json).map_err(Error::new)?, ty)
+        }
+        _ => Ok(Value::null(ty.clone())),
+    }
+}
+
+fn sent(value: &Value, ty: &Type, said: &mut Complaints) -> Option<Option<wire::Dynamic>> {
+    let complain = |why| said.push(Diagnostic::caused("Invalid value for provider", &why).into());
+    encode(value, ty).map_err(complain).ok().map(Some)
+}
+
+fn raw(stored: Stored) -> Option<wire::RawState> {
+    Some(match stored {
+        Stored::Json(text) => wire::RawState { json: text.into(), flatmap: Default::default() },
+        Stored::Flat(map) => wire::RawState { json: Vec::new(), flatmap: map.clone() },
+    })
+}
+
+impl Client {
+    fn ask<B: Message + Default + 'static>(
+        &self,
+        names: [&str; 2],
+        request: impl Message + 'static,
+        said: &mut Complaints,
+    ) -> Option<B> {
+        let answer =
+            self.runtime.block_on(self.process.call(method(&self.process, names), request));
+        let name = format!("{}, in {}", self.name, names[1]);
+        answer.map_err(|why| said.push(failure("The provider failed", &name, &why).into())).ok()
+    }
+
+    fn got(&self, it: Option<wire::Dynamic>, kind: &Kind, said: &mut Complaints) -> Option<Value> {
+        let summary = "The provider's answer does not fit its schema";
+        let complain =
+            |why: Error| said.push(failure(summary, &self.name, &why.to_string()).into());
+        decode(it, &kind.block.ty).map_err(complain).ok()
+    }
+
+    fn object(&self, answer: wire::Object, kind: &Kind, said: &mut Complaints) -> Option<Object> {
+        hear(&answer.diagnostics, said)?;
+        Some(Object { value: self.got(answer.state, kind, said)?, private: answer.private })
+    }
+
+    fn meta(&self, subject: &Subject, said: &mut Complaints) -> Option<Option<wire::Dynamic>> {
+        let Some(block) = &self.catalog.meta else { return Some(None) };
+        sent(subject.meta.as_ref().unwrap_or(&block.null()), &block.ty, said)
+    }
+
+    fn change(&self, subject: &Subject, step: Step, said: &mut Complaints) -> Option<wire::Change> {
+        let ty = &subject.kind.block.ty;
+        Some(wire::Change {
+            kind: subject.kind.name.to_string(),
+            prior: sent(step.prior, ty, said)?,
+            next: sent(step.next, ty, said)?,
+            config: sent(step.config, ty, said)?,
+            private: step.private.to_vec(),
+            meta: self.meta(subject, said)?,
+            abilities: None,
+        })
+    }
+}
+
+impl Provider for Client {
+    fn configure(&self, config: &Value, said: &mut Complaints) -> Option<()> {
+        let request = wire::Configure {
+            engine_version: self.engine_version.to_owned(),
+            config: sent(config, &self.catalog.own.block.ty, said)?,
+            abilities: ABILITIES,
+        };
+        let answer: wire::Verdict = self.ask(["Configure", "ConfigureProvider"], request, said)?;
+        hear(&answer.diagnostics, said)
+    }
+
+    fn validate(&self, kind: &Kind, config: &Value, said: &mut Complaints) -> Option<()> {
+        let config = sent(config, &kind.block.ty, said)?;
+        let (names, abilities) = match kind.mode {
+            Some(Mode::Data) => (["ValidateDataSourceConfig", "ValidateDataResourceConfig"], None),
+            Some(_) => (["ValidateResourceTypeConfig", "ValidateResourceConfig"], ABILITIES),
+            None => {
+                let names = ["PrepareProviderConfig", "ValidateProviderConfig"];
+                let answer: wire::State =
+                    self.ask(names, wire::ValidateProvider { config }, said)?;
+                return hear(&answer.diagnostics, said);
+            }
+        };
+        let request = wire::Validate { kind: kind.name.to_string(), config, abilities };
+        hear(&self.ask::<wire::Verdict>(names, request, said)?.diagnostics, said)
+    }
+
+    fn upgrade(&self, kind: &Kind, from: u64, old: Stored, said: &mut Complaints) -> Option<Value> {
+        let request =
+            wire::Upgrade { kind: kind.name.to_string(), version: from as i64, state: raw(old) };
+        let answer: wire::State = self.ask(["UpgradeResourceState"; 2], request, said)?;
+        hear(&answer.diagnostics, said)?;
+        self.got(answer.state, kind, said)
+    }
+
+    fn read(&self, subject: &Subject, object: &Object, said: &mut Complaints) -> Option<Object> {
+        let request = wire::Read {
+            kind: subject.kind.name.to_string(),
+            state: sent(&object.value, &subject.kind.block.ty, said)?,
+            private: object.private.clone(),
+            meta: self.meta(subject, said)?,
+            abilities: ABILITIES,
+        };
+        self.object(self.ask(["ReadResource"; 2], request, said)?, &subject.kind, said)
+    }
+
+    fn plan(&self, subject: &Subject, step: Step, said: &mut Complaints) -> Option<Outcome> {
+        if step.next.is_null() && !self.catalog.abilities.plans_destroy {
+            let object = Object { value: step.next.clone(), private: step.private.to_vec() };
+            return Some(Outcome { object, requires_replace: Vec::new(), is_legacy: false });
+        }
+        let request = wire::Change { abilities: ABILITIES, ..self.change(subject, step, said)? };
+        let answer: wire::Planned = self.ask(["PlanResourceChange"; 2], request, said)?;
+        hear(&answer.diagnostics, said)?;
+        let value = self.got(answer.state, &subject.kind, said)?;
+        Some(Outcome {
+            object: Object { value, private: answer.private },
+            requires_replace: answer.requires_replace.iter().map(path).collect(),
+            is_legacy: answer.is_legacy,
+        })
+    }
+
+    fn apply(&self, subject: &Subject, step: Step, said: &mut Complaints) -> Option<Outcome> {
+        let request = self.change(subject, step, said)?;
+        let answer: wire::Applied = self.ask(["ApplyResourceChange"; 2], request, said)?;
+        hear(&answer.diagnostics, said);
+        let value = self.got(answer.state, &subject.kind, said)?;
+        let object = Object { value, private: answer.private };
+        Some(Outcome { object, requires_replace: Vec::new(), is_legacy: answer.is_legacy })
+    }
+
+    fn import(&self, kind: &Kind, id: &str, said: &mut Complaints) -> Option<Vec<Object>> {
+        let request =
+            wire::Import { kind: kind.name.to_string(), id: id.to_owned(), abilities: ABILITIES };
+        let answer: wire::Imported = self.ask(["ImportResourceState"; 2], request, said)?;
+        hear(&answer.diagnostics, said)?;
+        let object = |it: wire::ImportedObject| {
+            let state = it.state.filter(|_| *it.kind == *kind.name);
+            Some(Object { value: self.got(state, kind, said)?, private: it.private })
+        };
+        answer.objects.into_iter().map(object).collect()
+    }
+
+    fn adopt(&self, kind: &Kind, origin: Origin, said: &mut Complaints) -> Option<Object> {
+        if !self.catalog.abilities.moves_state {
+            let detail = format!("{} cannot take over a {}.", self.name, origin.kind);
+            said.push(Diagnostic::error("Unsupported move between types", detail).into());
+            return None;
+        }
+        let request = wire::Adopt {
+            provider: origin.provider,
+            from_kind: origin.kind.to_owned(),
+            version: origin.version as i64,
+            state: raw(origin.stored),
+            kind: kind.name.to_string(),
+            private: origin.private.to_vec(),
+        };
+        self.object(self.ask(["MoveResourceState"; 2], request, said)?, kind, said)
+    }
+
+    fn read_data(&self, subject: &Subject, config: &Value, said: &mut Complaints) -> Option<Value> {
+        let request = wire::ReadData {
+            kind: subject.kind.name.to_string(),
+            config: sent(config, &subject.kind.block.ty, said)?,
+            meta: self.meta(subject, said)?,
+            abilities: ABILITIES,
+        };
+        let answer: wire::State = self.ask(["ReadDataSource"; 2], request, said)?;
+        hear(&answer.diagnostics, said)?;
+        self.got(answer.state, &subject.kind, said)
+    }
+
+    fn call(&self, function: &Signature, arguments: &[Value]) -> sluice_value::Result<Value> {
+        let parameters = function.parameters.iter().chain(function.rest.iter().cycle());
+        let arguments = arguments.iter().zip(parameters).map(|(it, its)| encode(it, &its.ty));
+        let arguments = arguments.collect::<Result<_, _>>()?;
+        let request = wire::Call { name: function.name.clone(), arguments };
+        let call = self.process.call(method(&self.process, ["CallFunction"; 2]), request);
+        let answer: wire::Called = self.runtime.block_on(call).map_err(Error::refusal)?;
+        answer
+            .error
+            .map_or_else(|| decode(answer.result, &function.result), |it| Err(Error::new(it.text)))
+    }
+
+    fn interrupt(&self) {
+        self.ask::<()>(["Stop", "StopProvider"], (), &mut Vec::new());
+    }
+}

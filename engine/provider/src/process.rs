@@ -1,0 +1,205 @@
+//! A provider's process, and the gRPC connection to it.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use http::uri::{PathAndQuery, Uri};
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+use tonic::body::Body;
+use tonic::client::{Grpc, GrpcService};
+use tonic::{Code, Status};
+use tonic_prost::ProstCodec;
+
+use crate::tls::Identity;
+
+const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
+const MESSAGE_BYTES: usize = 256 << 20;
+const WINDOW_BYTES: u32 = 8 << 20;
+const LINE_BYTES: u64 = 16 << 10;
+const LAST_WORDS: usize = 40;
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct Process {
+    pub protocol: u8,
+    connection: SendRequest<Body>,
+    child: Mutex<Child>,
+    /// Set once its stderr has closed.
+    last_words: watch::Receiver<Option<String>>,
+    patience: Duration,
+    _sockets: tempfile::TempDir,
+}
+
+impl Process {
+    /// `patience` is how long it may take to start, and to show that it is alive.
+    pub async fn start(program: &Path, us: &Identity, patience: Duration) -> Result<Self, String> {
+        let sockets =
+            tempfile::Builder::new().prefix("p").tempdir().map_err(|it| it.to_string())?;
+        let mut command = Command::new(program);
+        command
+            .env("TF_PLUGIN_MAGIC_COOKIE", COOKIE)
+            .env("PLUGIN_PROTOCOL_VERSIONS", "5,6")
+            .env("PLUGIN_UNIX_SOCKET_DIR", sockets.path())
+            .env("PLUGIN_CLIENT_CERT", us.pem());
+        if std::env::var_os("TF_LOG").is_none() {
+            command.envs(["TF_LOG_SDK", "TF_LOG_PROVIDER"].map(|name| (name, "off")));
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().map_err(|why| why.to_string())?;
+        let (speak, last_words) = watch::channel(None);
+        tokio::spawn(listen(child.stderr.take().expect("it is piped"), speak));
+        let failure = match timeout(patience, connect(&mut child, us)).await {
+            Ok(Ok((protocol, connection))) => {
+                let child = Mutex::new(child);
+                let process =
+                    Self { protocol, connection, child, last_words, patience, _sockets: sockets };
+                tokio::spawn(drain_prints(process.connection.clone()));
+                return Ok(process);
+            }
+            Ok(Err(why)) => why.to_string(),
+            Err(_) => format!("it did not answer within {} s", patience.as_secs()),
+        };
+        _ = child.kill().await;
+        Err(failure + &quote(last_words).await)
+    }
+
+    /// A call may take hours, so it is the process that must show signs of life.
+    pub async fn call<A, B>(&self, method: String, request: A) -> Result<B, String>
+    where
+        A: Message + 'static,
+        B: Message + Default + 'static,
+    {
+        let status = tokio::select! {
+            answer = unary(self.connection.clone(), method, request) => match answer {
+                Ok(answer) => return Ok(answer),
+                Err(status) => status,
+            },
+            () = self.silence() => {
+                _ = self.child.lock().await.start_kill();
+                let seconds = self.patience.as_secs();
+                return Err(format!("it gave no sign of life for {seconds} s, and was killed"));
+            }
+        };
+        let is_cut_off =
+            matches!(status.code(), Code::Unknown | Code::Unavailable | Code::Internal);
+        let time =
+            if is_cut_off || self.connection.is_closed() { TIME_TO_EXIT } else { Duration::ZERO };
+        Err(match timeout(time, async { self.child.lock().await.wait().await }).await {
+            Ok(Ok(exit)) => format!("it crashed ({exit}){}", quote(self.last_words.clone()).await),
+            _ => status.message().to_owned(),
+        })
+    }
+
+    async fn silence(&self) {
+        loop {
+            sleep(self.patience / 2).await;
+            let method = "/grpc.health.v1.Health/Check".to_owned();
+            let check = unary::<(), ()>(self.connection.clone(), method, ());
+            if timeout(self.patience, check).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub async fn end(&self) {
+        let method = "/plugin.GRPCController/Shutdown".to_owned();
+        tokio::spawn(unary::<(), ()>(self.connection.clone(), method, ()));
+        let mut child = self.child.lock().await;
+        if timeout(TIME_TO_EXIT, child.wait()).await.is_err() {
+            _ = child.kill().await;
+        }
+    }
+}
+
+async fn connect(child: &mut Child, us: &Identity) -> Result<(u8, SendRequest<Body>), Failure> {
+    let (mut stdout, mut line) =
+        (BufReader::new(child.stdout.take().expect("piped")), String::new());
+    (&mut stdout).take(LINE_BYTES).read_line(&mut line).await?;
+    tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
+    let ["1", protocol @ ("5" | "6"), "unix", socket, "grpc", certificate, ..] =
+        line.trim_end().split('|').collect::<Vec<_>>()[..]
+    else {
+        return Err(match line.trim() {
+            "" => "it ended at once".into(),
+            line => format!("it does not offer protocol 5 or 6 over TLS, and says {line:?}").into(),
+        });
+    };
+    let connector = us.connector(STANDARD_NO_PAD.decode(certificate)?)?;
+    let socket = tokio::net::UnixStream::connect(socket).await?;
+    let stream = connector.connect("localhost".try_into()?, socket).await?;
+    let (sender, connection) = Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    tokio::spawn(connection);
+    Ok((protocol.parse()?, sender))
+}
+
+fn grpc(
+    mut connection: SendRequest<Body>,
+) -> Grpc<
+    impl GrpcService<Body, Error = hyper::Error, ResponseBody = hyper::body::Incoming, Future: Send>,
+> {
+    let service = tower::service_fn(move |request| connection.send_request(request));
+    Grpc::with_origin(service, Uri::from_static("https://localhost"))
+        .max_decoding_message_size(MESSAGE_BYTES)
+}
+
+async fn unary<A, B>(connection: SendRequest<Body>, method: String, request: A) -> Result<B, Status>
+where
+    A: Message + 'static,
+    B: Message + Default + 'static,
+{
+    let path = PathAndQuery::try_from(method).expect("a method's name is a path");
+    let request = tonic::Request::new(request);
+    Ok(grpc(connection).unary(request, path, ProstCodec::default()).await?.into_inner())
+}
+
+/// What it prints comes as a stream, and blocks it if nobody reads that.
+async fn drain_prints(connection: SendRequest<Body>) -> Result<(), Status> {
+    let path = PathAndQuery::from_static("/plugin.GRPCStdio/StreamStdio");
+    let (request, codec) = (tonic::Request::new(()), ProstCodec::<(), ()>::default());
+    let mut prints = grpc(connection).server_streaming(request, path, codec).await?.into_inner();
+    while prints.message().await?.is_some() {}
+    Ok(())
+}
+
+/// Keeps a panic's start, or else the last lines. Logs are JSON, and shown only with `TF_LOG`.
+async fn listen(stderr: ChildStderr, speak: watch::Sender<Option<String>>) {
+    let (mut stderr, mut line, mut kept) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
+    let (is_logging, mut has_panicked) = (std::env::var_os("TF_LOG").is_some(), false);
+    while (&mut stderr).take(LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|it| it > 0) {
+        let text = String::from_utf8_lossy(&line).into_owned();
+        has_panicked |= ["panic:", "fatal error:"].iter().any(|start| text.starts_with(start));
+        if is_logging {
+            eprint!("{text}");
+        }
+        if !(text.starts_with('{') || has_panicked && kept.len() == LAST_WORDS) {
+            kept.push_back(text);
+            kept.drain(..kept.len().saturating_sub(LAST_WORDS));
+        }
+        line.clear();
+    }
+    _ = speak.send(Some(kept.into_iter().collect()));
+}
+
+async fn quote(mut last_words: watch::Receiver<Option<String>>) -> String {
+    match timeout(TIME_TO_EXIT, last_words.wait_for(Option::is_some)).await {
+        Ok(Ok(words)) if words.as_deref() != Some("") => {
+            format!(". It printed:\n\n{}", words.as_deref().unwrap_or_default().trim_end())
+        }
+        _ => String::new(),
+    }
+}

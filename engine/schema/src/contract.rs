@@ -1,0 +1,100 @@
+//! What a provider promises: to plan what is configured, and to do what it planned.
+
+use sluice_value::{Error, Type, Value};
+
+use crate::{Block, Field, Nested, Nesting, is_same, member};
+
+/// It names the place and never the values, which may be secret.
+pub type Breach = Result<(), Error>;
+
+fn demand(holds: bool, otherwise: &str) -> Breach {
+    if holds { Ok(()) } else { Err(Error::new(otherwise)) }
+}
+
+impl Block {
+    pub fn check_plan(&self, prior: &Value, config: &Value, planned: &Value) -> Breach {
+        check_presence(config, planned)?;
+        self.fields.iter().zip(planned.parts()).enumerate().try_for_each(
+            |(at, (field, planned))| {
+                field
+                    .check_plan(&member(prior, at, field), &member(config, at, field), planned)
+                    .map_err(|why| why.within(&field.name))
+            },
+        )
+    }
+}
+
+fn check_presence(config: &Value, planned: &Value) -> Breach {
+    demand(planned.is_known(), "a configured value is planned as unknown")?;
+    demand(config.is_null() || !planned.is_null(), "a configured value is left out")?;
+    demand(planned.is_null() || !config.is_null(), "a value is planned that is not configured")
+}
+
+impl Field {
+    fn check_plan(&self, prior: &Value, config: &Value, planned: &Value) -> Breach {
+        let is_kept = || !prior.is_null() && !config.is_null() && is_same(planned, prior);
+        let is_free = self.is_computed && (config.is_null() || !self.is_optional);
+        match &self.nested {
+            _ if is_same(planned, config) => Ok(()),
+            Some(nested) if nested.repeats.is_some() => nested.check_plan(prior, config, planned),
+            _ if is_free || is_kept() || (self.is_write_only && planned.is_null()) => Ok(()),
+            Some(nested) => nested.check_plan(prior, config, planned),
+            None => demand(false, "the planned value is neither the configured nor the prior one"),
+        }
+    }
+}
+
+impl Nested {
+    fn check_plan(&self, prior: &Value, config: &Value, planned: &Value) -> Breach {
+        if self.is_single() {
+            return self.block.check_plan(prior, config, planned);
+        }
+        check_presence(config, planned)?;
+        if self.nesting == Nesting::Set {
+            return demand(
+                planned.parts().all(Value::is_known),
+                "an element is unknown as a whole",
+            );
+        }
+        pairs(planned, config, |at, planned_one, configured| {
+            let twin = prior.at(&[planned.step_to(at)]).cloned();
+            self.block.check_plan(&twin.unwrap_or(self.block.null()), configured, planned_one)
+        })
+    }
+}
+
+/// Checks the parts of two values that must have the same keys.
+fn pairs(a: &Value, b: &Value, check: impl Fn(usize, &Value, &Value) -> Breach) -> Breach {
+    demand(a.count() == b.count(), "the number of elements differs")?;
+    a.parts().enumerate().try_for_each(|(at, own)| {
+        let step = a.step_to(at);
+        b.at(std::slice::from_ref(&step))
+            .map_or_else(|| demand(false, "the element is gone"), |twin| check(at, own, twin))
+            .map_err(|why| why.within(step))
+    })
+}
+
+/// Whether `actual` is `planned` with some of its unknowns filled in. Neither may have marks.
+pub fn check_outcome(planned: &Value, actual: &Value) -> Breach {
+    if *planned.ty() == Type::Dynamic || planned == actual {
+        return Ok(());
+    }
+    demand(actual.ty().conforms_to(planned.ty()), "the type has changed")?;
+    if !planned.is_known() {
+        let is_ruled_out = actual.is_known() && planned.equals(actual) == Some(false);
+        return demand(!is_ruled_out, "the value is one that the plan ruled out");
+    }
+    demand(actual.is_known(), "a known value has become unknown")?;
+    demand(planned.is_null() == actual.is_null(), "the value has appeared or vanished")?;
+    match planned.ty() {
+        ty if ty.is_primitive() => demand(false, "the value has changed"),
+        Type::Set(_) => {
+            let fits = |planned, actual| check_outcome(planned, actual).is_ok();
+            let is_matched = planned.count() >= actual.count()
+                && planned.parts().all(|own| actual.parts().any(|twin| fits(own, twin)))
+                && actual.parts().all(|own| planned.parts().any(|twin| fits(twin, own)));
+            demand(is_matched, "the set's elements have changed")
+        }
+        _ => pairs(planned, actual, |_, planned, actual| check_outcome(planned, actual)),
+    }
+}

@@ -1,0 +1,45 @@
+//! `ignore_changes`.
+
+use sluice_value::{Step, Type, Value};
+
+use crate::Block;
+
+/// `config`, with what `prior` has at `path`. A path that either lacks changes nothing, unless its
+/// last step is a map's key.
+pub fn keep_prior(prior: &Value, config: &Value, path: &[Step]) -> Value {
+    match (path, config.ty()) {
+        ([], _) => prior.clone(),
+        ([Step::Index(key)], Type::Map(element)) if config.is_known() => {
+            let Some(key) = key.as_text() else { return config.clone() };
+            let others = config.entries().iter().filter(|it| it.0 != *key).cloned();
+            let entries: Vec<_> =
+                others.chain(prior.get(key).map(|kept| (key.clone(), kept.clone()))).collect();
+            match Value::map(entries, element) {
+                Ok(map) if map.count() > 0 || !config.is_null() => map.marked(config.marks()),
+                _ => config.clone(),
+            }
+        }
+        // OpenTofu takes a key of what is no map for the whole of it.
+        ([Step::Index(key)], ty) if key.as_str().is_some() && !matches!(ty, Type::Map(_)) => {
+            prior.clone()
+        }
+        ([step, rest @ ..], _) => match prior.place_of(step).zip(config.place_of(step)) {
+            Some((kept, own)) => config.rebuilt(|at, part| match at == own {
+                true => keep_prior(prior.part(kept), part, rest),
+                false => part.clone(),
+            }),
+            None => config.clone(),
+        },
+    }
+}
+
+impl Block {
+    /// `prior`, less what no configuration may set.
+    pub fn as_config(&self, prior: &Value) -> Value {
+        self.each(prior, |field, value| match &field.nested {
+            _ if field.is_computed && !field.is_optional => Value::null(value.ty().clone()),
+            Some(nested) => nested.each(value, Self::as_config),
+            None => value.clone(),
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! A provider's description of an object, and the rules that follow from it.
+
+mod contract;
+mod decode;
+mod ignore;
+mod proposal;
+mod stored;
+
+pub use contract::{Breach, check_outcome};
+pub use ignore::keep_prior;
+use sluice_value::{Step, Text, Type, Value};
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// By name, as the attributes of its objects are.
+    pub fields: Vec<Field>,
+    pub ty: Type,
+    has_sensitive: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: Text,
+    pub ty: Type,
+    pub nested: Option<Nested>,
+    pub is_required: bool,
+    pub is_optional: bool,
+    pub is_computed: bool,
+    pub is_sensitive: bool,
+    pub is_write_only: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Nested {
+    pub nesting: Nesting,
+    pub block: Block,
+    /// How many blocks there may be. `None` if it is written as an argument.
+    pub repeats: Option<std::ops::RangeInclusive<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    Single,
+    /// A single one that is never null.
+    Group,
+    List,
+    Set,
+    Map,
+}
+
+impl Field {
+    pub fn optional(name: &str, ty: Type) -> Self {
+        Self {
+            name: name.into(),
+            ty,
+            nested: None,
+            is_required: false,
+            is_optional: true,
+            is_computed: false,
+            is_sensitive: false,
+            is_write_only: false,
+        }
+    }
+
+    pub fn required(name: &str, ty: Type) -> Self {
+        Self { is_required: true, is_optional: false, ..Self::optional(name, ty) }
+    }
+
+    pub fn computed(name: &str, ty: Type) -> Self {
+        Self { is_computed: true, is_optional: false, ..Self::optional(name, ty) }
+    }
+
+    pub fn nested(name: &str, nested: Nested) -> Self {
+        let ty = nested.around(nested.block.ty.clone());
+        Self { nested: Some(nested), ..Self::optional(name, ty) }
+    }
+
+    /// Its schema, if it is written as blocks.
+    fn blocks(&self) -> Option<&Nested> {
+        self.nested.as_ref().filter(|it| it.repeats.is_some())
+    }
+
+    /// What a value that is written for it is converted to.
+    fn constraint(&self) -> Type {
+        let Some(nested) = &self.nested else { return self.ty.clone() };
+        let fields = &nested.block.fields;
+        nested.around(Type::object_with_optional(
+            fields.iter().map(|it| (it.name.clone(), it.constraint())),
+            fields.iter().filter(|it| !it.is_required).map(|it| it.name.clone()).collect(),
+        ))
+    }
+
+    /// Its value when nothing is written.
+    fn absent(&self) -> Value {
+        self.blocks().map_or_else(|| Value::null(self.ty.clone()), Nested::absent)
+    }
+}
+
+impl Nested {
+    fn is_single(&self) -> bool {
+        matches!(self.nesting, Nesting::Single | Nesting::Group)
+    }
+
+    /// Such blocks may differ in type, so they make a tuple or an object.
+    fn is_mixed(&self) -> bool {
+        self.repeats.is_some() && self.block.ty.has_dynamic()
+    }
+
+    fn around(&self, element: Type) -> Type {
+        match self.nesting {
+            Nesting::Single | Nesting::Group => element,
+            Nesting::List | Nesting::Map if self.is_mixed() => Type::Dynamic,
+            Nesting::List => Type::list(element),
+            Nesting::Set => Type::set(element),
+            Nesting::Map => Type::map(element),
+        }
+    }
+
+    /// The value of these objects together. Only a map reads their labels.
+    fn gather(&self, mut objects: Vec<(Text, Value)>) -> sluice_value::Result<Value> {
+        let ty = &self.block.ty;
+        let unlabelled =
+            |objects: Vec<(Text, Value)>| Vec::from_iter(objects.into_iter().map(|it| it.1));
+        match self.nesting {
+            Nesting::Single => Ok(objects.pop().map_or(Value::null(ty.clone()), |it| it.1)),
+            Nesting::Group => Ok(objects.pop().map_or_else(|| self.block.empty(), |it| it.1)),
+            Nesting::List if self.is_mixed() => Ok(Value::tuple(unlabelled(objects))),
+            Nesting::Map if self.is_mixed() => Ok(Value::object(objects)),
+            Nesting::List => Value::list(unlabelled(objects), ty),
+            Nesting::Set => Value::set(unlabelled(objects), ty),
+            Nesting::Map => Value::map(objects, ty),
+        }
+    }
+
+    fn absent(&self) -> Value {
+        self.gather(Vec::new()).expect("no elements cannot differ in type")
+    }
+
+    /// `value`, with each of its objects changed.
+    fn each(&self, value: &Value, change: impl Fn(&Block, &Value) -> Value) -> Value {
+        match self.is_single() {
+            true => change(&self.block, value),
+            false => value.rebuilt(|_, object| change(&self.block, object)),
+        }
+    }
+}
+
+impl Block {
+    pub fn new(fields: impl IntoIterator<Item = Field>) -> Self {
+        let mut fields = Vec::from_iter(fields);
+        fields.sort_by(|a, b| a.name.cmp(&b.name));
+        fields.dedup_by(|a, b| a.name == b.name);
+        let is_sensitive = |it: &Field| {
+            it.is_sensitive || it.nested.as_ref().is_some_and(|it| it.block.has_sensitive)
+        };
+        Self {
+            ty: Type::object(fields.iter().map(|it| (it.name.clone(), it.ty.clone()))),
+            has_sensitive: fields.iter().any(is_sensitive),
+            fields,
+        }
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.binary_search_by(|it| (*it.name).cmp(name)).ok().map(|at| &self.fields[at])
+    }
+
+    /// The fields that `path` goes through, the outermost first.
+    fn along<'a>(&'a self, path: &'a [Step]) -> impl Iterator<Item = &'a Field> {
+        let names = path.iter().filter_map(|step| match step {
+            Step::Attribute(name) => Some(name),
+            Step::Index(_) => None,
+        });
+        names.scan(Some(self), |block, name| {
+            let field = (*block)?.field(name)?;
+            *block = field.nested.as_ref().map(|it| &it.block);
+            Some(field)
+        })
+    }
+
+    pub fn is_write_only(&self, path: &[Step]) -> bool {
+        self.along(path).any(|field| field.is_write_only)
+    }
+
+    pub fn null(&self) -> Value {
+        Value::null(self.ty.clone())
+    }
+
+    /// The value of an empty body.
+    pub fn empty(&self) -> Value {
+        self.object(|_, field| field.absent())
+    }
+
+    fn object(&self, mut value: impl FnMut(usize, &Field) -> Value) -> Value {
+        let fields = self.fields.iter().enumerate();
+        Value::object(fields.map(|(at, field)| (field.name.clone(), value(at, field))))
+    }
+
+    /// One of its objects with each field changed. A null or unknown one stays as it is.
+    fn each(&self, object: &Value, change: impl Fn(&Field, &Value) -> Value) -> Value {
+        object.rebuilt(|at, value| change(&self.fields[at], value))
+    }
+}
+
+/// The field at `at` of an object that may be null or unknown.
+fn member(object: &Value, at: usize, field: &Field) -> Value {
+    match object.entries().get(at) {
+        Some((_, value)) => value.clone(),
+        None if object.is_known() => Value::null(field.ty.clone()),
+        None => Value::unknown(field.ty.clone()),
+    }
+}
+
+/// Identical, but for what is known of their unknowns.
+fn is_same(a: &Value, b: &Value) -> bool {
+    a == b || a.with_unknowns_as(Value::unknown) == b.with_unknowns_as(Value::unknown)
+}

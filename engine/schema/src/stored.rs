@@ -1,0 +1,39 @@
+//! Getting an object ready for a plan or a state.
+
+use sluice_value::{Marks, Value};
+
+use crate::{Block, Nesting};
+
+impl Block {
+    /// With the marks that the schema asks for.
+    pub fn mark(&self, object: &Value) -> Value {
+        if !self.has_sensitive {
+            return object.clone();
+        }
+        self.each(object, |field, value| {
+            let value =
+                field.nested.as_ref().map_or(value.clone(), |it| it.each(value, Self::mark));
+            value.marked(if field.is_sensitive { Marks::SENSITIVE } else { Marks::NONE })
+        })
+    }
+
+    /// The old SDK gives null where there are no blocks.
+    pub fn with_empty_blocks(&self, object: &Value) -> Value {
+        self.each(object, |field, value| match field.blocks() {
+            Some(nested) if nested.nesting == Nesting::Map || nested.is_mixed() => value.clone(),
+            Some(nested) if value.is_null() => nested.absent(),
+            Some(nested) => nested.each(value, Self::with_empty_blocks),
+            None => value.clone(),
+        })
+    }
+
+    /// Whether a value that must never be stored is set.
+    pub fn holds_write_only(&self, object: &Value) -> bool {
+        self.fields.iter().zip(object.parts()).any(|(field, value)| match &field.nested {
+            _ if field.is_write_only => !value.is_null(),
+            Some(nested) if nested.is_single() => nested.block.holds_write_only(value),
+            Some(nested) => value.parts().any(|object| nested.block.holds_write_only(object)),
+            None => false,
+        })
+    }
+}
