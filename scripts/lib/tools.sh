@@ -56,7 +56,8 @@ install_demo_tools() {
   install_set base postgresql=17 gitea=1.25.5 git opentofu=1.11.5
   install_set terraform terraform=1.5.7
   install_set providers terraform-provider-null=3.2.4 terraform-provider-random=3.7.2 \
-    terraform-provider-local=2.5.3 terraform-provider-external=2.3.5
+    terraform-provider-local=2.5.3 terraform-provider-external=2.3.5 \
+    terraform-provider-tls=4.3.0 terraform-provider-time=0.14.0
   export PATH="$SLUICE_TOOLS/base/bin:$PATH"
 }
 

@@ -27,6 +27,14 @@ impl Block {
         })
     }
 
+    pub fn without_write_only(&self, object: &Value) -> Value {
+        self.each(object, |field, value| match &field.nested {
+            _ if field.is_write_only => Value::null(value.ty().clone()),
+            Some(nested) => nested.each(value, Self::without_write_only),
+            None => value.clone(),
+        })
+    }
+
     /// Whether a value that must never be stored is set.
     pub fn holds_write_only(&self, object: &Value) -> bool {
         self.fields.iter().zip(object.parts()).any(|(field, value)| match &field.nested {

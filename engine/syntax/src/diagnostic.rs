@@ -36,6 +36,12 @@ pub struct Facts {
     pub address: Option<String>,
 }
 
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(only: Diagnostic) -> Self {
+        vec![only]
+    }
+}
+
 impl Deref for Diagnostic {
     type Target = Facts;
 

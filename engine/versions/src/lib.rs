@@ -72,6 +72,25 @@ impl Term {
 pub struct Constraints(Vec<Term>);
 
 impl Constraints {
+    /// A provider's, in the only spelling that OpenTofu and Terraform accept in a lock file.
+    pub fn normalised(&self) -> String {
+        let spelt = |Term { operator, bound, written }: &Term| {
+            let (rank, text) = match operator {
+                Operator::Above => (0, format!("> {bound}")),
+                Operator::AtLeast => (1, format!(">= {bound}")),
+                Operator::Equal => (2, bound.to_string()),
+                Operator::Pessimistic if *written == 3 => (3, format!("~> {bound}")),
+                Operator::Pessimistic => (4, format!("~> {}.{}", bound.major, bound.minor)),
+                Operator::AtMost => (5, format!("<= {bound}")),
+                Operator::Below => (6, format!("< {bound}")),
+                Operator::NotEqual => (7, format!("!= {bound}")),
+            };
+            (bound.clone(), rank, text)
+        };
+        let terms = std::collections::BTreeSet::from_iter(self.0.iter().map(spelt));
+        Vec::from_iter(terms.into_iter().map(|it| it.2)).join(", ")
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         text.split(',').map(Term::parse).collect::<Option<_>>().map(Self)
     }

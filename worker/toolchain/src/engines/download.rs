@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use reqwest::{Client, StatusCode};
 use sha2::{Digest, Sha256};
+use sluice_install::Keys;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Release, Version};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -16,7 +17,6 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use super::publisher::Publisher;
-use super::signature::Keys;
 use crate::staging::{Staging, publish};
 use crate::{Error, Settings, platform};
 

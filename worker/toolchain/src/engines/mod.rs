@@ -3,7 +3,6 @@
 mod download;
 mod publisher;
 mod search;
-mod signature;
 
 use std::fs;
 use std::path::PathBuf;

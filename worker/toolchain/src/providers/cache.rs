@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::lock_file::{self, Locked};
 use crate::Error;
@@ -117,31 +115,15 @@ fn archives(dir: &Path) -> io::Result<BTreeSet<String>> {
     Ok(hashes.filter(|hash| hash.starts_with("zh:")).collect())
 }
 
-/// The `h1:` scheme: a hash of the files' `sha256sum` listing, sorted by name. The engine's lock
-/// file will not do, since it does not say which of its `h1:` hashes is for this platform.
+/// The engine's lock file does not say which of its `h1:` hashes is for this platform.
 fn hash_and_sync(package: &Path) -> io::Result<String> {
-    let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(package) {
         let entry = entry?;
         if entry.file_type().is_file() {
-            let name = entry.path().strip_prefix(package).map_err(io::Error::other)?;
-            files.push((name.to_string_lossy().into_owned(), sha256_and_sync(entry.path())?));
+            File::open(entry.path())?.sync_all()?;
         } else if !entry.file_type().is_dir() {
             return Err(io::Error::other("the package holds a link or a special file"));
         }
     }
-    files.sort();
-    let listing: String = files.iter().map(|(name, sum)| format!("{sum}  {name}\n")).collect();
-    Ok(format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(listing))))
-}
-
-fn sha256_and_sync(path: &Path) -> io::Result<String> {
-    let mut file = BufReader::with_capacity(1 << 18, File::open(path)?);
-    let mut hash = Sha256::new();
-    while !file.fill_buf()?.is_empty() {
-        hash.update(file.buffer());
-        file.consume(file.buffer().len());
-    }
-    file.get_ref().sync_all()?;
-    Ok(hex::encode(hash.finalize()))
+    sluice_install::hash_package(package)
 }

@@ -5,6 +5,7 @@
 mod engines;
 mod harness;
 mod providers;
+#[path = "../../../../engine/install/tests/support/signer.rs"]
 mod signer;
 
 use std::process::ExitCode;

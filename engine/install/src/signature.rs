@@ -53,7 +53,7 @@ fn signs_for(key: &SignedPublicKey, subkey: &SignedPublicSubKey) -> bool {
 }
 
 #[cfg(test)]
-#[path = "../../tests/toolchain/signer.rs"]
+#[path = "../tests/support/signer.rs"]
 mod signer;
 
 #[cfg(test)]

@@ -1,0 +1,132 @@
+//! Creating, updating or reading one instance.
+
+use sluice_provider::Step;
+use sluice_schema::check_outcome;
+use sluice_state::Slot;
+use sluice_syntax::Diagnostic;
+use sluice_value::{Error, Marks, Text, Value};
+
+use super::Applier;
+use super::provision::provision;
+use crate::errand::Errand;
+use crate::graph::Declared;
+use crate::object::{Object, label};
+use crate::run::Site;
+use crate::{Action, Change, Outcome, locked};
+
+const INCONSISTENT: &str = "Provider produced inconsistent result after apply";
+
+impl Applier<'_> {
+    pub(super) fn make(&self, slot: &Slot, planned: &Change) -> Outcome {
+        let (instance, place) = (&slot.instance, locked(&self.places).get(&slot.instance).cloned());
+        let Some((declared, (frame, member))) = self.run.graph.declared(instance).zip(place) else {
+            let detail = format!("{instance} was planned, but its count or for_each no longer has it. Plan again.");
+            return Err(Diagnostic::error("The plan no longer holds", detail).into());
+        };
+        let site = self.run.site(&frame).of(&member);
+        site.before(declared, instance)?;
+        if planned.action == Action::NoOp {
+            let value = self.ledger.get(slot).map(|it| self.run.value_in(declared, instance, &it)).transpose()?;
+            return value.map_or(Ok(()), |it| site.settle(declared, instance, &it));
+        }
+        let errand = Errand::declared(self.run, declared, slot.clone())?;
+        let config = errand.kind().block.decode(&declared.block.body, &site)?;
+        let made = match planned.action {
+            _ if !config.is_wholly_known() => Err(errand.error("Configuration contains unknown value", "Something that it refers to was not applied. Plan again.").into()),
+            Action::Read => errand.read_data(&config).and_then(|it| {
+                self.ledger.put(slot, errand.record(&it)?);
+                Ok(it.value)
+            }),
+            _ => self.converge(&errand, declared, site, &config, planned),
+        };
+        match made {
+            Err(errors) if declared.block.check.is_some() => {
+                errors.into_iter().for_each(|it| self.run.control.warn(it));
+                Ok(())
+            }
+            made => site.settle(declared, instance, &made?),
+        }
+    }
+
+    /// Plans again with all values known, and holds that against what was approved.
+    fn converge(&self, errand: &Errand, declared: &Declared, site: Site, config: &Value, planned: &Change) -> Outcome<Value> {
+        let stored = self.ledger.get(&errand.slot).filter(|_| planned.action == Action::Update);
+        let prior = stored.map(|it| errand.decode(&it)).transpose()?;
+        errand.validate(config)?;
+        let (change, schema) = (errand.decide(config, prior.as_ref(), None, false)?, &errand.kind().block);
+        let bare = |it: &Change| schema.with_empty_blocks(&it.after.unmarked_deep());
+        match change.action.replaces() {
+            true => Err(Error::new("an update was planned, and now it asks for a replacement")),
+            false => check_outcome(&bare(planned), &bare(&change)),
+        }
+        .map_err(|why| errand.blame("Provider produced inconsistent final plan", &why))?;
+
+        let mut object = Object {
+            dependencies: declared.dependencies.clone(),
+            create_before_destroy: declared.create_before_destroy,
+            ..prior.clone().unwrap_or(Object::new(schema.null(), Vec::new()))
+        };
+        if prior.is_some_and(|it| it.value.unmarked_deep().equals(&change.after.unmarked_deep()) == Some(true)) {
+            // Only its marks change, or in the end nothing does.
+            self.ledger.count(|it| it.changed += usize::from(change.action == Action::Update));
+            object.value = change.after;
+            self.ledger.put(&errand.slot, errand.record(&object)?);
+            return Ok(object.value);
+        }
+        let old = (planned.action == Action::CreateThenDelete).then(|| self.depose(&errand.slot));
+        let made = self.send(errand, declared, site, config, &change, object);
+        if let Some(old) = old.filter(|_| made.is_err()) {
+            self.ledger.shift(&old, &errand.slot);
+        }
+        made
+    }
+
+    fn depose(&self, slot: &Slot) -> Slot {
+        let keys = std::iter::repeat_with(|| Text::from(format!("{:08x}", fastrand::u32(..))));
+        let mut aside = keys.map(|key| Slot { deposed: Some(key), ..slot.clone() });
+        let aside = aside.find(|it| self.ledger.get(it).is_none()).expect("the keys never end");
+        self.ledger.shift(slot, &aside);
+        locked(&self.deposed).extend(aside.deposed.clone().map(|key| (slot.instance.clone(), key)));
+        aside
+    }
+
+    /// Whatever object the provider gives back is stored, even beside an error.
+    fn send(&self, errand: &Errand, declared: &Declared, site: Site, config: &Value, change: &Change, mut object: Object) -> Outcome<Value> {
+        let (is_new, schema, slot) = (change.action == Action::Create, &errand.kind().block, &errand.slot);
+        let [doing, still, done] = if is_new { ["Creating", "creating", "Creation"] } else { ["Modifying", "modifying", "Modifications"] };
+        errand.say(&format!("{doing}...{}", label(&change.before)));
+        let [prior, next, config] = [&change.before, &change.after, config].map(Value::unmarked_deep);
+        let step = Step { prior: &prior, next: &next, config: &config, private: &change.private };
+        let (value, time) = self.run.control.timed(slot.to_string(), still, || {
+            let (answer, said) = errand.try_ask(|it, said| it.apply(&errand.subject, step, said));
+            let Some(answer) = answer.filter(|it| !it.object.value.is_null()) else {
+                return said.and(Err(errand.blame(INCONSISTENT, &Error::new("it gave back no object")).into()));
+            };
+            let value = &answer.object.value;
+            let kept = match value {
+                _ if !value.is_wholly_known() => Err(Error::new("it left a value unknown")),
+                _ if schema.holds_write_only(value) => Err(Error::new("it gave back a write-only value")),
+                _ if answer.is_legacy => Ok(()),
+                _ => check_outcome(&schema.with_empty_blocks(&next), &schema.with_empty_blocks(value)),
+            };
+            let outcome = said.and_then(|()| Ok(kept.map_err(|why| errand.blame(INCONSISTENT, &why))?));
+            let provisioners = Vec::from_iter(declared.block.provisioners.iter().filter(|it| is_new && !it.is_on_destroy));
+            let sensitive = change.after.paths_marked(Marks::SENSITIVE);
+            object.value = schema.mark(&schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE));
+            // It stays tainted if the engine dies before its provisioners are through.
+            (object.private, object.is_tainted) = (answer.object.private, is_new && (outcome.is_err() || !provisioners.is_empty()));
+            self.ledger.put(slot, errand.record(&object)?);
+            outcome?;
+            if !provisioners.is_empty() {
+                site.frame.set_instance(declared.id, &slot.instance.key, object.value.clone());
+                provisioners.into_iter().try_for_each(|it| provision(errand, it, &site.with_own(&object.value)))?;
+                self.ledger.put(slot, errand.record(&Object { is_tainted: false, ..object.clone() })?);
+            }
+            Ok(object.value)
+        });
+        let value = value?;
+        errand.say(&format!("{done} complete after {time}{}", label(&value)));
+        self.ledger.count(|it| if is_new { it.added += 1 } else { it.changed += 1 });
+        Ok(value)
+    }
+}

@@ -1,0 +1,93 @@
+//! Carrying out a plan.
+
+mod ledger;
+mod make;
+mod order;
+mod provision;
+mod unmake;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+pub use ledger::{Ledger, Tally};
+pub use order::check_order;
+pub use provision::decode_provisioner;
+use sluice_module::address::Instance;
+use sluice_state::Slot;
+use sluice_syntax::Diagnostic;
+use sluice_value::Text;
+
+use self::order::{Order, Task};
+use crate::checks::kind_of;
+use crate::graph::schedule::closure;
+use crate::graph::targets::Targets;
+use crate::graph::{Declared, Graph, Node};
+use crate::pool::Pool;
+use crate::run::{Frame, Member, Phase, Run, Stage};
+use crate::{Action, Change, Control, Goal, Intent, Outcome, Project, Variables, locked};
+
+struct Applier<'a> {
+    run: &'a Run<'a>,
+    changes: &'a BTreeMap<Slot, Change>,
+    ledger: &'a Ledger,
+    places: Mutex<HashMap<Instance, (Arc<Frame>, Member)>>,
+    /// The key of each object that has made way for its replacement.
+    deposed: Mutex<HashMap<Instance, Text>>,
+}
+
+/// `ledger` starts as the plan's prior state, and holds all that was done, even after an error.
+pub fn apply(project: &Project, intent: &Intent, variables: &Variables, ledger: &Ledger, control: &Control) -> Outcome {
+    let damaged = |why| Diagnostic::caused("The plan is damaged", &why);
+    let (changes, targets) = (intent.changes(&project.providers).map_err(damaged)?, intent.targets().map_err(damaged)?);
+    let prior = ledger.snapshot();
+    let (graph, pool) = (Graph::new(project, &prior, &|_| {})?, Pool::new(project));
+    let Order { needs, tasks } = Order::new(&graph, &changes, &prior, intent.goal)?;
+    let stage = Stage { project, graph: &graph, pool: &pool, control, variables, planned_at: &intent.planned_at };
+    let is_destroying = intent.goal == Goal::Destroy;
+    let run = stage.run(if is_destroying { Phase::Destroy } else { Phase::Apply }, true);
+    let applier = Applier { run: &run, changes: &changes, ledger, places: Mutex::default(), deposed: Mutex::default() };
+
+    let own = graph.vertices.len();
+    let matters = |id: &usize| match &graph.vertices[*id] {
+        _ if intent.goal != Goal::Converge => false,
+        vertex => kind_of(&vertex.node).is_some() || (vertex.branch == 0 && matches!(vertex.node, Node::Output(_))),
+    };
+    let work = tasks.iter().enumerate().filter(|it| !matches!(it.1, Task::Wait)).map(|it| own + it.0);
+    let roots = Vec::from_iter(Targets(&targets).roots(&graph).into_iter().filter(matters).chain(work));
+    ledger.count(|tally| tally.imported = changes.values().filter(|it| it.importing.is_some()).count());
+    let open = |id| match graph.resource(id) {
+        Some(declared) if is_destroying => run.recall(declared, &prior),
+        Some(declared) => applier.expand(declared),
+        None => match tasks[id - own] {
+            Task::Make(slot) => applier.make(slot, &changes[slot]),
+            Task::Unmake(slot) => applier.unmake(slot, &changes[slot]),
+            Task::Wait => Ok(()),
+        },
+    };
+    let outcome = stage.attend(&closure(&needs, roots.iter().copied()), || run.walk(&needs, roots, |id| open(id).map(|()| Vec::new())));
+    ledger.edit(|state| match intent.goal {
+        Goal::Converge => {
+            crate::plan::store_outputs(&run, state, targets.is_empty());
+            state.checks = run.checks.results(&graph);
+        }
+        Goal::Destroy if targets.is_empty() => (state.outputs, state.checks) = Default::default(),
+        _ => {}
+    });
+    outcome
+}
+
+impl Applier<'_> {
+    /// Each instance starts with its planned value, or its stored one if it does not change.
+    fn expand(&self, declared: &Declared) -> Outcome {
+        for (instance, frame, member) in self.run.expand(declared)? {
+            let slot = Slot::from(instance);
+            let value = match self.changes.get(&slot).filter(|it| it.action != Action::NoOp) {
+                Some(change) => Some(change.after.clone()),
+                None => self.ledger.get(&slot).map(|it| self.run.value_in(declared, &slot.instance, &it)).transpose()?,
+            };
+            value.into_iter().for_each(|it| frame.set_instance(declared.id, &member.key, it));
+            locked(&self.places).insert(slot.instance, (frame, member));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! The order of an apply.
+//!
+//! What is made follows what it refers to. What is destroyed follows the dependencies in the
+//! state, backwards. If B depends on A: destroy B, destroy A, make A, make B. An object with
+//! `create_before_destroy` is instead destroyed after what would have waited for it is made.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use sluice_module::address::{Key, ModulePath};
+use sluice_state::{ProviderAddress, Slot, State};
+use sluice_syntax::Diagnostic;
+use sluice_value::Text;
+
+use crate::graph::schedule::{closure, sort};
+use crate::graph::{Cause, Graph, Id, Node, cycle_error};
+use crate::{Action, Change, Goal, Outcome};
+
+#[derive(Clone, Copy)]
+pub enum Task<'a> {
+    Make(&'a Slot),
+    Unmake(&'a Slot),
+    /// Stands between two groups, so that each of one needs no edge to each of the other.
+    Wait,
+}
+
+/// The tasks are the vertices after the graph's own.
+pub struct Order<'a> {
+    pub needs: Vec<Vec<Id>>,
+    pub tasks: Vec<Task<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Make,
+    UnmakeFirst,
+    UnmakeLast,
+}
+
+/// The tasks of one block that are ordered alike.
+struct Group<'a> {
+    role: Role,
+    dependencies: &'a Arc<[Text]>,
+    provider: &'a ProviderAddress,
+    /// The members need the one, and the other needs them.
+    start: Id,
+    end: Id,
+}
+
+/// By block, and then by the instance of its module, where `None` is all of them.
+type Groups<'a> = BTreeMap<String, (ModulePath, BTreeMap<Option<&'a ModulePath>, Vec<Group<'a>>>)>;
+
+/// So that a plan that cannot be applied fails as a plan.
+pub fn check_order(graph: &Graph, changes: &BTreeMap<Slot, Change>, prior: &State, goal: Goal) -> Outcome {
+    match changes.values().any(|it| it.action.deletes()) {
+        true => Order::new(graph, changes, prior, goal).map(drop),
+        false => Ok(()),
+    }
+}
+
+impl<'a> Order<'a> {
+    pub fn new(graph: &'a Graph, changes: &'a BTreeMap<Slot, Change>, prior: &'a State, goal: Goal) -> Outcome<Self> {
+        let mut order = Self { needs: vec![Vec::new(); graph.vertices.len()], tasks: Vec::new() };
+        let (mut groups, mut makes) = (Groups::new(), HashMap::<_, BTreeMap<&Key, Vec<Id>>>::new());
+        let (mut last_make, has_deletes) = (None, changes.values().any(|it| it.action.deletes()));
+        for (slot, change) in changes {
+            let lost = || Diagnostic::error("The plan is damaged", format!("{slot} does not fit the configuration. Plan again."));
+            let provider = *graph.providers.get(&change.provider).ok_or_else(lost)?;
+            let (declared, stored) = (graph.declared(&slot.instance), prior.current(&slot.instance).or(prior.objects.get(slot)));
+            let mut join = |order: &mut Self, id, role| {
+                let dependencies = stored.map(|it| &it.dependencies).or(declared.map(|it| &it.dependencies));
+                if let Some(dependencies) = dependencies.filter(|_| has_deletes) {
+                    order.join(&mut groups, slot, id, Group { role, dependencies, provider: &change.provider, start: 0, end: 0 });
+                }
+            };
+            if change.action.keeps() {
+                let declared = declared.ok_or_else(lost)?;
+                if change.action != Action::NoOp || declared.has_conditions() {
+                    let id = order.add(Task::Make(slot), vec![declared.id]);
+                    makes.entry(declared.id).or_default().entry(&slot.instance.key).or_default().push(id);
+                    if change.action != Action::NoOp {
+                        order.needs[id].push(provider);
+                        join(&mut order, id, Role::Make);
+                        last_make = Some((&slot.instance, id));
+                    }
+                }
+            }
+            if change.action == Action::Forget {
+                order.add(Task::Unmake(slot), Vec::new());
+            } else if change.action.deletes() {
+                let id = order.add(Task::Unmake(slot), vec![provider]);
+                let is_last = slot.deposed.is_some() || change.action == Action::CreateThenDelete || stored.is_some_and(|it| it.create_before_destroy);
+                join(&mut order, id, if is_last { Role::UnmakeLast } else { Role::UnmakeFirst });
+                if let Some((_, make)) = last_make.filter(|it| *it.0 == slot.instance) {
+                    if is_last { order.needs[id].push(make) } else { order.needs[make].push(id) }
+                }
+            }
+        }
+        order.follow_references(graph, &makes, goal);
+        order.follow_dependencies(graph, &groups);
+        let name = |id: Id| match id.checked_sub(graph.vertices.len()).map(|at| order.tasks[at]) {
+            None => graph.name(id),
+            Some(Task::Make(slot)) => slot.to_string(),
+            Some(Task::Unmake(slot)) => format!("{slot} (destroy)"),
+            Some(Task::Wait) => String::new(),
+        };
+        sort(&order.needs).map_err(|cycle| cycle_error(cycle.into_iter().map(name)))?;
+        Ok(order)
+    }
+
+    fn add(&mut self, task: Task<'a>, needs: Vec<Id>) -> Id {
+        self.tasks.push(task);
+        self.needs.push(needs);
+        self.needs.len() - 1
+    }
+
+    fn join(&mut self, groups: &mut Groups<'a>, slot: &'a Slot, id: Id, like: Group<'a>) {
+        let block = slot.instance.block();
+        let (_, scopes) = groups.entry(block.to_string()).or_insert((block.module, BTreeMap::new()));
+        for scope in [None, Some(&slot.instance.module)] {
+            let all = scopes.entry(scope).or_default();
+            let place = all.iter().position(|it| it.role == like.role && it.dependencies == like.dependencies).unwrap_or_else(|| {
+                all.push(Group { start: self.add(Task::Wait, Vec::new()), end: self.add(Task::Wait, Vec::new()), ..like });
+                all.len() - 1
+            });
+            self.needs[id].push(all[place].start);
+            self.needs[all[place].end].push(id);
+        }
+    }
+
+    /// A resource's own vertex only finds its instances, so a reference waits for their tasks too.
+    fn follow_references(&mut self, graph: &Graph, makes: &HashMap<Id, BTreeMap<&Key, Vec<Id>>>, goal: Goal) {
+        let mut done = HashMap::new();
+        for declared in graph.resources() {
+            let tasks = makes.get(&declared.id).into_iter().flat_map(BTreeMap::values).flatten();
+            done.insert(declared.id, self.add(Task::Wait, tasks.copied().chain([declared.id]).collect()));
+        }
+        for (id, vertex) in graph.vertices.iter().enumerate() {
+            for need in vertex.needs.iter().filter(|it| it.cause != Cause::Import) {
+                let named = need.key.as_ref().and_then(|key| makes.get(&need.on)?.get(key));
+                match (graph.resource(id), &graph.vertices[need.on].node) {
+                    (Some(own), Node::Provider(address, _)) if own.provider == *address => {}
+                    (Some(_), _) if goal == Goal::Destroy && need.cause != Cause::Setting => {}
+                    _ => match named {
+                        Some(tasks) => self.needs[id].extend(tasks),
+                        None => self.needs[id].push(done.get(&need.on).copied().unwrap_or(need.on)),
+                    },
+                }
+            }
+        }
+        // What a check reads is to show how the apply has left things.
+        let (checked, others): (Vec<_>, Vec<_>) = graph.resources().partition(|it| it.block.check.is_some());
+        let is_late = closure(&reversed(&self.needs), checked.iter().map(|it| it.id));
+        let early = others.iter().filter(|it| !is_late[it.id]).filter_map(|it| makes.get(&it.id));
+        let all_made = self.add(Task::Wait, early.flat_map(BTreeMap::values).flatten().copied().collect());
+        checked.iter().for_each(|it| self.needs[it.id].push(all_made));
+    }
+
+    fn follow_dependencies(&mut self, graph: &Graph, groups: &Groups) {
+        let mut doubtful = Vec::new();
+        let is_derived = |provider| {
+            let sources = closure(&graph.edges(), [graph.providers[provider]]);
+            graph.resources().any(|it| sources[it.id])
+        };
+        let mut derived = HashMap::new();
+        for (module, scopes) in groups.values() {
+            for (scope, dependent) in scopes.iter().flat_map(|(scope, all)| all.iter().map(move |it| (scope, it))) {
+                let others = dependent.dependencies.iter().filter_map(|name| groups.get(&**name));
+                // Instances of one module have nothing to do with each other.
+                let others = others.filter(|other| (other.0 == *module) == scope.is_some());
+                for dependency in others.filter_map(|other| other.1.get(scope)).flatten() {
+                    let (first, then) = match (dependent.role, dependency.role) {
+                        (Role::Make, Role::Make) => continue,
+                        (Role::Make, Role::UnmakeFirst) | (Role::UnmakeLast, Role::Make) => (dependency, dependent),
+                        _ => (dependent, dependency),
+                    };
+                    let may_circle = dependent.role != Role::Make
+                        && first.provider != then.provider
+                        && *derived.entry(first.provider).or_insert_with(|| is_derived(first.provider));
+                    if may_circle { doubtful.push((first.end, then.start)) } else { self.needs[then.start].push(first.end) }
+                }
+            }
+        }
+        // A provider that is configured from a resource cannot also come before it.
+        for (first, then) in doubtful {
+            if !closure(&self.needs, [first])[then] {
+                self.needs[then].push(first);
+            }
+        }
+    }
+}
+
+fn reversed(needs: &[Vec<Id>]) -> Vec<Vec<Id>> {
+    crate::graph::schedule::dependents(needs, &vec![true; needs.len()])
+}

@@ -1,0 +1,153 @@
+//! The provider that has no program: `terraform_data`, `terraform_remote_state`, and three functions.
+
+mod tfvars;
+
+use sluice_eval::functions::Parameter;
+use sluice_module::address::{Instance, Mode};
+use sluice_provider::{Catalog, Complaints, Kind, Object, Origin, Outcome, Provider, Signature, Step, Stored, Subject};
+use sluice_schema::{Block, Field};
+use sluice_state::encryption::Encryption;
+use sluice_state::{Settings, Store, backend};
+use sluice_syntax::Diagnostic;
+use sluice_value::json_tree::Node;
+use sluice_value::{Error, Path, Text, Type, Value, fail, json};
+
+pub struct Builtin {
+    pub encryption: Encryption,
+    pub runtime: tokio::runtime::Handle,
+}
+
+pub fn catalog() -> Catalog {
+    let kind = |mode, name: &str, fields: Vec<_>| Kind { mode: Some(mode), name: name.into(), version: 0, block: Block::new(fields) };
+    let function = |name: &str, ty, result| Signature {
+        name: name.into(),
+        parameters: vec![Parameter { takes_null: true, takes_untyped: true, ..Parameter::of(ty) }],
+        rest: None,
+        result,
+    };
+    let (any, text) = (|| Type::Dynamic, || Type::String);
+    let data = [Field::optional("input", any()), Field::optional("triggers_replace", any()), Field::computed("output", any()), Field::computed("id", text())];
+    let remote = [Field::required("backend", text()), Field::optional("config", any()), Field::optional("defaults", any()), Field::optional("workspace", text()), Field::computed("outputs", any())];
+    Catalog::of(
+        vec![kind(Mode::Managed, "terraform_data", data.into()), kind(Mode::Data, "terraform_remote_state", remote.into())],
+        vec![function("encode_tfvars", any(), text()), function("decode_tfvars", text(), any()), function("encode_expr", any(), text())],
+    )
+}
+
+/// What the encryption block calls a `terraform_remote_state`. It travels as the subject's meta.
+pub fn reader_name(instance: &Instance) -> Value {
+    let modules = instance.module.iter().map(|(name, key)| format!("{name}{key}."));
+    format!("{}{}{}", String::from_iter(modules), instance.resource.name, instance.key).into()
+}
+
+fn field(object: &Value, name: &str) -> Value {
+    object.get(name).cloned().unwrap_or(Value::null(Type::Dynamic))
+}
+
+fn with(object: &Value, changes: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    let mut entries = std::collections::BTreeMap::from_iter(object.entries().iter().cloned());
+    entries.extend(changes.into_iter().map(|(name, value)| (Text::from(name), value)));
+    Value::object(entries)
+}
+
+fn outcome(value: Value, requires_replace: Vec<Path>) -> Option<Outcome> {
+    Some(Outcome { object: Object { value, private: Vec::new() }, requires_replace, is_legacy: false })
+}
+
+fn told<T>(result: Result<T, Diagnostic>, said: &mut Complaints) -> Option<T> {
+    result.map_err(|error| said.push(error.into())).ok()
+}
+
+impl Builtin {
+    fn remote_outputs(&self, name: &str, config: &Value) -> Result<Value, Diagnostic> {
+        let (kind, workspace) = (field(config, "backend"), field(config, "workspace"));
+        let settings = Settings::of(&field(config, "config"), None);
+        let backend = backend::open(kind.as_str().unwrap_or_default(), settings, workspace.as_str().unwrap_or("default"), &self.runtime)?;
+        let state = Store::new(backend, self.encryption.remote(name)).read()?;
+        let state = state.ok_or_else(|| Diagnostic::error("Unable to find remote state", "The backend holds no state for this workspace. Apply that project first."))?;
+        let mut outputs = std::collections::BTreeMap::from_iter(field(config, "defaults").entries().iter().cloned());
+        outputs.extend(state.outputs.into_iter().map(|(name, output)| (name, output.value)));
+        Ok(Value::object(outputs))
+    }
+}
+
+impl Provider for Builtin {
+    fn configure(&self, _: &Value, _: &mut Complaints) -> Option<()> {
+        Some(())
+    }
+
+    fn validate(&self, kind: &Kind, config: &Value, said: &mut Complaints) -> Option<()> {
+        let is_set = |it: &&Field| it.is_computed && !field(config, &it.name).is_null();
+        let is_object = |name| Some(field(config, name)).is_some_and(|it| it.is_null() || !it.is_known() || it.ty().is_mapping());
+        let error = match (kind.block.fields.iter().find(is_set), field(config, "backend").as_str()) {
+            (Some(it), _) => Diagnostic::error("Invalid argument", format!("{} is read-only.", it.name)),
+            (_, Some(name)) if !backend::KINDS.contains(&name) => backend::unsupported(name),
+            _ if !is_object("config") || !is_object("defaults") => Diagnostic::error("Invalid argument", "config and defaults must be objects."),
+            _ => return Some(()),
+        };
+        told(Err(error), said)
+    }
+
+    fn upgrade(&self, kind: &Kind, _: u64, old: Stored, said: &mut Complaints) -> Option<Value> {
+        let value = match old {
+            Stored::Json(text) => json::decode(text, &kind.block.ty),
+            Stored::Flat(_) => Err(Error::new("it is in the format of Terraform 0.11")),
+        };
+        told(value.map_err(|why| Diagnostic::caused("Unreadable object in the state", &why)), said)
+    }
+
+    fn read(&self, _: &Subject, object: &Object, _: &mut Complaints) -> Option<Object> {
+        Some(object.clone())
+    }
+
+    fn plan(&self, _: &Subject, Step { prior, next, .. }: Step, _: &mut Complaints) -> Option<Outcome> {
+        let (input, differs) = (field(next, "input"), |name| field(prior, name) != field(next, name));
+        let unknown = Value::unknown(input.ty().clone());
+        if next.is_null() {
+            outcome(next.clone(), Vec::new())
+        } else if prior.is_null() || differs("triggers_replace") {
+            let output = if input.is_null() { Value::null(Type::Dynamic) } else { unknown };
+            let path = Path(vec![(&Text::from("triggers_replace")).into()]);
+            let planned = with(next, [("id", Value::unknown_not_null(Type::String)), ("output", output)]);
+            outcome(planned, Vec::from_iter((!prior.is_null()).then_some(path)))
+        } else {
+            outcome(with(next, differs("input").then_some(("output", unknown))), Vec::new())
+        }
+    }
+
+    fn apply(&self, _: &Subject, Step { next, .. }: Step, _: &mut Complaints) -> Option<Outcome> {
+        let filled = [("output", field(next, "input")), ("id", uuid::Uuid::new_v4().to_string().into())];
+        let unknown = filled.into_iter().filter(|(name, _)| !field(next, name).is_known());
+        outcome(if next.is_null() { next.clone() } else { with(next, unknown) }, Vec::new())
+    }
+
+    fn import(&self, kind: &Kind, id: &str, _: &mut Complaints) -> Option<Vec<Object>> {
+        Some(vec![Object { value: with(&kind.block.empty(), [("id", id.into())]), private: Vec::new() }])
+    }
+
+    fn adopt(&self, kind: &Kind, origin: Origin, said: &mut Complaints) -> Option<Object> {
+        let old = match origin.stored {
+            Stored::Json(text) if origin.kind == "null_resource" => Node::parse(text).ok().and_then(|it| json::read_untyped(&it).ok()),
+            _ => None,
+        };
+        let unsupported = || Diagnostic::error("Unsupported move between types", "Only a null_resource can become a terraform_data.");
+        let old = told(old.ok_or_else(unsupported), said)?;
+        let value = with(&kind.block.empty(), [("id", field(&old, "id")), ("triggers_replace", field(&old, "triggers"))]);
+        Some(Object { value, private: Vec::new() })
+    }
+
+    fn read_data(&self, subject: &Subject, config: &Value, said: &mut Complaints) -> Option<Value> {
+        let name = subject.meta.as_ref().and_then(Value::as_str).unwrap_or_default();
+        Some(with(config, [("outputs", told(self.remote_outputs(name, config), said)?)]))
+    }
+
+    fn call(&self, function: &Signature, arguments: &[Value]) -> sluice_value::Result<Value> {
+        match (&*function.name, arguments) {
+            (_, [value]) if !value.is_wholly_known() => Ok(Value::unknown(function.result.clone())),
+            ("encode_expr", [value]) => Ok(tfvars::encode_expression(value).into()),
+            ("encode_tfvars", [value]) => tfvars::encode(value).map(Value::from),
+            ("decode_tfvars", [value]) => tfvars::decode(value.as_str().unwrap_or_default()),
+            _ => fail!("it takes one argument"),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! How each block's conditions came out.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use sluice_state::{Checked, CheckedObject, Status};
+
+use crate::graph::{Graph, Id, Node};
+use crate::locked;
+
+/// By block, and then by instance. A block that was never reached has no entry.
+#[derive(Default)]
+pub struct Checks(Mutex<BTreeMap<Id, BTreeMap<String, Verdict>>>);
+
+pub struct Verdict {
+    pub status: Status,
+    pub messages: Vec<String>,
+    /// No more conditions are to come.
+    pub is_final: bool,
+}
+
+impl Verdict {
+    pub fn open() -> Self {
+        Self { status: Status::Pass, messages: Vec::new(), is_final: false }
+    }
+}
+
+/// What the state calls a block, if it has conditions.
+pub fn kind_of(node: &Node) -> Option<&'static str> {
+    match node {
+        Node::Resource(it) if it.has_conditions() => Some("resource"),
+        Node::Output(it) if !it.preconditions.is_empty() => Some("output"),
+        Node::Variable(it) if !it.validations.is_empty() => Some("var"),
+        Node::Check(_) => Some("check"),
+        _ => None,
+    }
+}
+
+impl Checks {
+    pub fn expect(&self, id: Id, objects: impl Iterator<Item = String>) {
+        locked(&self.0).entry(id).or_default().extend(objects.map(|it| (it, Verdict::open())));
+    }
+
+    pub fn record(&self, id: Id, object: String, new: Verdict) {
+        let mut all = locked(&self.0);
+        let verdict = all.entry(id).or_default().entry(object).or_insert_with(Verdict::open);
+        verdict.status = verdict.status.max(new.status);
+        verdict.messages.extend(new.messages);
+        verdict.is_final |= new.is_final;
+    }
+
+    pub fn results(&self, graph: &Graph) -> Vec<Checked> {
+        let (all, mut results) = (locked(&self.0), Vec::new());
+        let object = |(address, it): (&String, &Verdict)| CheckedObject {
+            object_addr: address.clone(),
+            status: if it.is_final { it.status } else { it.status.max(Status::Unknown) },
+            failure_messages: it.messages.clone(),
+        };
+        for (id, kind) in graph.vertices.iter().enumerate().filter_map(|(id, it)| Some((id, kind_of(&it.node)?))) {
+            let objects = all.get(&id).map(|it| Vec::from_iter(it.iter().map(object)));
+            let worst = |all: &Vec<CheckedObject>| all.iter().map(|it| it.status).max().unwrap_or(Status::Pass);
+            let status = objects.as_ref().map_or(Status::Unknown, worst);
+            let objects = objects.filter(|it| !it.is_empty());
+            results.push(Checked { object_kind: kind.into(), config_addr: graph.name(id), status, objects });
+        }
+        results
+    }
+}

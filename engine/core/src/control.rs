@@ -1,0 +1,70 @@
+//! What an operation shares with its caller while it runs.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use sluice_eval::Diagnostics;
+use sluice_syntax::Diagnostic;
+
+use crate::locked;
+
+const REMINDER: Duration = Duration::from_secs(10);
+
+pub struct Control {
+    pub parallelism: usize,
+    stop: &'static AtomicBool,
+    say: fn(&str),
+    warnings: Mutex<Diagnostics>,
+    /// By subject: what it is doing, since when, and when that is next said.
+    busy: Mutex<BTreeMap<String, (&'static str, Instant, Duration)>>,
+}
+
+fn elapsed(since: Instant) -> String {
+    match since.elapsed().as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds => format!("{}m{}s", seconds / 60, seconds % 60),
+    }
+}
+
+impl Control {
+    /// Once `stop` is set, nothing more is begun, and providers are asked to wind up.
+    pub fn new(parallelism: usize, stop: &'static AtomicBool, say: fn(&str)) -> Self {
+        Self { parallelism, stop, say, warnings: Mutex::default(), busy: Mutex::default() }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn say(&self, line: &str) {
+        (self.say)(line);
+    }
+
+    pub(crate) fn warn(&self, warning: Diagnostic) {
+        locked(&self.warnings).push(warning.with_severity(sluice_syntax::Severity::Warning));
+    }
+
+    pub fn take_warnings(&self) -> Diagnostics {
+        std::mem::take(&mut locked(&self.warnings))
+    }
+
+    /// Gives how long `work` took, as text.
+    pub(crate) fn timed<T>(&self, subject: String, doing: &'static str, work: impl FnOnce() -> T) -> (T, String) {
+        let start = Instant::now();
+        locked(&self.busy).insert(subject.clone(), (doing, start, REMINDER));
+        let result = work();
+        locked(&self.busy).remove(&subject);
+        (result, elapsed(start))
+    }
+
+    pub(crate) fn remind(&self) {
+        for (subject, (doing, since, next)) in locked(&self.busy).iter_mut() {
+            if since.elapsed() >= *next {
+                *next += REMINDER;
+                self.say(&format!("{subject}: Still {doing}... [{} elapsed]", elapsed(*since)));
+            }
+        }
+    }
+}

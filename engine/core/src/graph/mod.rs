@@ -1,0 +1,259 @@
+//! The blocks of a configuration, and what each needs before it can be evaluated.
+
+mod ancestry;
+pub mod binding;
+pub mod schedule;
+pub mod targets;
+mod uses;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use sluice_module::address::{Instance, Key, Mode};
+use sluice_module::reference::Reference;
+use sluice_module::tree::Tree;
+use sluice_module::{Check, Module, Output, ProviderConfig, Resource, Variable};
+use sluice_provider::Subject;
+use sluice_state::{ProviderAddress, State};
+use sluice_syntax::{Attribute, Body, Diagnostic};
+use sluice_value::Text;
+pub use uses::function_provider;
+
+use crate::{Outcome, Project, check_support, unless};
+
+/// A vertex's place in [`Graph::vertices`].
+pub type Id = usize;
+
+pub struct Graph<'a> {
+    pub tree: &'a Tree,
+    pub vertices: Vec<Vertex<'a>>,
+    /// By branch.
+    pub modules: Vec<Members>,
+    pub providers: BTreeMap<Arc<ProviderAddress>, Id>,
+}
+
+#[derive(Default)]
+pub struct Members {
+    pub start: Id,
+    pub end: Id,
+    /// A module's name leads to its end.
+    pub named: HashMap<Reference, Id>,
+    pub outputs: BTreeMap<Text, Id>,
+}
+
+pub struct Vertex<'a> {
+    pub branch: usize,
+    pub node: Node<'a>,
+    pub needs: Vec<Need>,
+}
+
+pub enum Node<'a> {
+    /// Finds a module's instances.
+    Start,
+    /// Follows all that is in a module.
+    End,
+    Variable(&'a Variable),
+    Local(&'a Attribute),
+    Output(&'a Output),
+    Check(&'a Check),
+    Provider(Arc<ProviderAddress>, Option<&'a ProviderConfig>),
+    Resource(Box<Declared<'a>>),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Need {
+    pub on: Id,
+    pub cause: Cause,
+    /// Where the reference spells them out.
+    pub key: Option<Key>,
+    pub attribute: Option<Text>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Reference,
+    DependsOn,
+    /// The module that it is in, or its provider.
+    Setting,
+    /// Only the plan needs it, so it is not stored.
+    Import,
+}
+
+impl Need {
+    fn new(on: Id, cause: Cause) -> Self {
+        Self { on, cause, key: None, attribute: None }
+    }
+}
+
+/// A `resource` or `data` block.
+pub struct Declared<'a> {
+    pub id: Id,
+    pub block: &'a Resource,
+    /// With no keys.
+    pub address: Instance,
+    pub provider: Arc<ProviderAddress>,
+    pub subject: Subject,
+    /// Its own, or that of something that depends on it.
+    pub create_before_destroy: bool,
+    /// Every resource that it depends on, however indirectly.
+    pub ancestors: Arc<[Id]>,
+    /// The same, as the state names them.
+    pub dependencies: Arc<[Text]>,
+    /// A data source is not read while one of these has a change pending.
+    pub awaited: Vec<Id>,
+}
+
+impl Declared<'_> {
+    pub fn is_managed(&self) -> bool {
+        self.address.resource.mode == Mode::Managed
+    }
+
+    pub fn has_conditions(&self) -> bool {
+        let lifecycle = &self.block.lifecycle;
+        !(lifecycle.preconditions.is_empty() && lifecycle.postconditions.is_empty())
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// `state` adds the providers that only its objects need.
+    pub fn new(project: &'a Project, state: &State, warn: &dyn Fn(Diagnostic)) -> Outcome<Self> {
+        let tree = &project.tree;
+        check_support(tree).and_then(|()| binding::check_calls(tree))?;
+        let mut graph = Self { tree, vertices: Vec::new(), modules: Vec::new(), providers: BTreeMap::new() };
+        crate::all((0..tree.0.len()).map(|branch| graph.add_module(project, branch)))?;
+        for stored in BTreeSet::from_iter(state.objects.values().map(|it| &it.provider)) {
+            graph.provider(ProviderAddress { source: project.providers.named(&stored.source), ..(**stored).clone() });
+        }
+        uses::connect(&mut graph, project, warn)?;
+        let order = schedule::sort(&graph.edges()).map_err(|cycle| cycle_error(cycle.iter().map(|id| graph.name(*id))))?;
+        ancestry::trace(&mut graph, &order);
+        Ok(graph)
+    }
+
+    fn add(&mut self, branch: usize, node: Node<'a>) -> Id {
+        let start = self.modules.get(branch).map(|it| Need::new(it.start, Cause::Setting));
+        self.vertices.push(Vertex { branch, node, needs: start.into_iter().collect() });
+        self.vertices.len() - 1
+    }
+
+    /// `None` if there is no such configuration.
+    fn provider(&mut self, address: ProviderAddress) -> Option<(Arc<ProviderAddress>, Id)> {
+        if let Some((known, id)) = self.providers.get_key_value(&address) {
+            return Some((known.clone(), *id));
+        }
+        let branch = self.tree.find(address.module.iter())?;
+        let block = binding::block_in(&self.tree.0[branch].module, &address.source, &address.alias);
+        let address = (block.is_some() || (branch == 0 && address.alias.is_none())).then(|| Arc::new(address))?;
+        let id = self.add(branch, Node::Provider(address.clone(), block));
+        self.providers.insert(address.clone(), id);
+        Some((address, id))
+    }
+
+    fn add_module(&mut self, project: &Project, branch: usize) -> Outcome {
+        let (module, start): (&Module, _) = (&self.tree.0[branch].module, self.add(branch, Node::Start));
+        self.modules.push(Members { start, ..Members::default() });
+        let variables = module.variables.iter().map(|(name, it)| (Reference::Variable(name.clone()), Node::Variable(it)));
+        let locals = module.locals.iter().map(|(name, it)| (Reference::Local(name.clone()), Node::Local(it)));
+        for (name, node) in variables.chain(locals) {
+            let id = self.add(branch, node);
+            self.modules[branch].named.insert(name, id);
+        }
+        for (name, output) in &module.outputs {
+            let id = self.add(branch, Node::Output(output));
+            self.modules[branch].outputs.insert(name.clone(), id);
+        }
+        module.checks.values().for_each(|check| _ = self.add(branch, Node::Check(check)));
+        let mut errors = Vec::new();
+        for block in module.resources.values() {
+            let added = self.add_resource(project, branch, block).err().into_iter().flatten();
+            errors.extend(added.map(|it| if it.span.is_some() { it } else { it.at(block.span) }));
+        }
+        let end = self.add(branch, Node::End);
+        self.modules[branch].end = end;
+        let members = (start + 1..end).filter(|id| !matches!(self.vertices[*id].node, Node::Provider(..)));
+        let members = Vec::from_iter(members.map(|id| Need::new(id, Cause::Setting)));
+        self.vertices[end].needs.extend(members);
+        if let Some((caller, call)) = self.tree.call_of(branch) {
+            let Members { start: outer_start, end: outer_end, named, .. } = &mut self.modules[caller];
+            named.insert(Reference::Module(call.name.clone()), end);
+            self.vertices[start].needs.push(Need::new(*outer_start, Cause::Setting));
+            self.vertices[*outer_end].needs.push(Need::new(end, Cause::Setting));
+        }
+        unless(errors)
+    }
+
+    fn add_resource(&mut self, project: &Project, branch: usize, block: &'a Resource) -> Outcome {
+        let bound = binding::bind(self.tree, branch, &block.provider)?;
+        let (provider, provider_id) = self.provider(bound).expect("it was bound to one that exists");
+        let module = &self.tree.0[branch].module;
+        let meta = module.settings.provider_meta.iter().find(|it| module.provider_source(&it.labels[0]) == provider.source);
+        let meta = meta.zip(project.providers.catalog(&provider.source)?.meta.as_ref());
+        let meta = meta.map(|(block, schema)| schema.decode(&block.body, &sluice_eval::Constant)).transpose()?;
+        let declared = Declared {
+            id: self.vertices.len(),
+            block,
+            address: Instance { module: self.tree.0[branch].address().modules, resource: block.name.clone(), key: Key::None },
+            subject: Subject { kind: project.providers.kind(&provider.source, &block.name)?, meta },
+            provider,
+            create_before_destroy: block.lifecycle.create_before_destroy == Some(true),
+            ancestors: [].into(),
+            dependencies: [].into(),
+            awaited: Vec::new(),
+        };
+        let id = self.add(branch, Node::Resource(declared.into()));
+        self.vertices[id].needs.push(Need::new(provider_id, Cause::Setting));
+        self.modules[branch].named.insert(Reference::Resource(block.name.clone()), id);
+        Ok(())
+    }
+
+    pub fn edges(&self) -> Vec<Vec<Id>> {
+        self.vertices.iter().map(|it| it.needs.iter().map(|need| need.on).collect()).collect()
+    }
+
+    pub fn resource(&self, id: Id) -> Option<&Declared<'a>> {
+        if let Node::Resource(declared) = &self.vertices.get(id)?.node { Some(declared) } else { None }
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &Declared<'a>> {
+        (0..self.vertices.len()).filter_map(|id| self.resource(id))
+    }
+
+    /// The block that an instance belongs to.
+    pub fn declared(&self, instance: &Instance) -> Option<&Declared<'a>> {
+        let branch = self.tree.find(instance.module.iter().map(|it| &it.0))?;
+        self.resource(*self.modules[branch].named.get(&Reference::Resource(instance.resource.clone()))?)
+    }
+
+    pub fn module(&self, branch: usize) -> &'a Module {
+        &self.tree.0[branch].module
+    }
+
+    /// Within its module.
+    pub fn local_name(&self, id: Id) -> String {
+        match &self.vertices[id].node {
+            Node::Start | Node::End => String::new(),
+            Node::Variable(it) => format!("var.{}", it.name),
+            Node::Local(it) => format!("local.{}", it.name),
+            Node::Output(it) => format!("output.{}", it.name),
+            Node::Check(it) => format!("check.{}", it.name),
+            Node::Provider(it, _) => ProviderAddress { module: Vec::new(), ..(**it).clone() }.to_string(),
+            Node::Resource(it) => it.block.name.to_string(),
+        }
+    }
+
+    pub fn name(&self, id: Id) -> String {
+        let module = self.tree.0[self.vertices[id].branch].address();
+        format!("{module}.{}", self.local_name(id)).trim_matches('.').to_owned()
+    }
+}
+
+pub fn cycle_error(names: impl Iterator<Item = String>) -> Diagnostic {
+    let mut names = Vec::from_iter(names.filter(|it| !it.is_empty()));
+    names.dedup();
+    Diagnostic::error("Cycle", format!("Each of these needs the next, and the last needs the first: {}.", names.join(", ")))
+}
+
+/// The body of a provider that has no block.
+pub fn body_of<'a>(block: Option<&'a ProviderConfig>, empty: &'a Body) -> &'a Body {
+    block.map_or(empty, |it| &it.body)
+}

@@ -1,0 +1,37 @@
+//! What `-target` leaves of the graph.
+
+use sluice_module::address::{Address, Instance};
+
+use super::schedule::closure;
+use super::{Graph, Id, Node};
+
+pub struct Targets<'a>(pub &'a [Address]);
+
+impl Targets<'_> {
+    pub fn include(&self, instance: &Instance) -> bool {
+        self.0.is_empty() || self.0.iter().any(|it| it.contains(instance))
+    }
+
+    /// Whether some instance of the block is named. Of a block that is only needed, all count.
+    pub fn name(&self, block: &Instance) -> bool {
+        self.0.iter().any(|it| it.without_keys().contains(block))
+    }
+
+    /// The vertices that are worked on for their own sake. A provider is only started for another.
+    pub fn roots(&self, graph: &Graph) -> Vec<Id> {
+        if self.0.is_empty() {
+            let all = 0..graph.vertices.len();
+            return all.filter(|id| !matches!(graph.vertices[*id].node, Node::Provider(..))).collect();
+        }
+        let (edges, named) = (graph.edges(), graph.resources().filter(|it| self.name(&it.address)));
+        let roots = Vec::from_iter(named.map(|it| it.id));
+        let is_kept = closure(&edges, roots.iter().copied());
+        let outputs = graph.modules[0].outputs.values().copied().filter(|output| {
+            let sources = closure(&edges, [*output]);
+            let mut sources = graph.resources().filter(|it| sources[it.id]).peekable();
+            sources.peek().is_some() && sources.all(|it| is_kept[it.id])
+        });
+        let wanted = closure(&edges, roots.iter().copied().chain(outputs));
+        (0..edges.len()).filter(|id| wanted[*id] && !matches!(graph.vertices[*id].node, Node::Provider(..))).collect()
+    }
+}

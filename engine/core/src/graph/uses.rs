@@ -1,0 +1,227 @@
+//! Finds each block's references, and checks what can be checked without values.
+
+use sluice_eval::Diagnostics;
+use sluice_module::address::Key;
+use sluice_module::reference::Reference;
+use sluice_module::tree::Tree;
+use sluice_module::{Condition, Import, ProviderName, Repetition};
+use sluice_schema::Block;
+use sluice_state::ProviderAddress;
+use sluice_syntax::{Body, Diagnostic, Expr, Kind, Name, Step, StepKind, did_you_mean};
+
+use super::{Cause, Declared, Graph, Id, Need, Node, binding};
+use crate::{Outcome, Project, unless};
+
+/// The provider that `provider::NAME::function` or `provider::NAME::ALIAS::function` means.
+pub fn function_provider<'n>(tree: &Tree, branch: usize, name: &'n Name) -> Result<(ProviderAddress, &'n str), Diagnostic> {
+    let unknown = |detail: String| Diagnostic::error("Unknown provider function", detail).at(name.span);
+    let (local, alias, function) = match name.split("::").collect::<Vec<_>>()[..] {
+        [_, local, function] => (local, None, function),
+        [_, local, alias, function] => (local, Some(alias.into()), function),
+        _ => return Err(unknown("Write it like provider::aws::arn_parse.".into())),
+    };
+    if !tree.0[branch].module.settings.providers.contains_key(local) {
+        return Err(unknown(format!("Add {local} to required_providers in this module.")));
+    }
+    let bound = binding::bind(tree, branch, &ProviderName { local: local.into(), alias });
+    Ok((bound.map_err(|it| it.at(name.span))?, function))
+}
+
+pub fn connect(graph: &mut Graph, project: &Project, warn: &dyn Fn(Diagnostic)) -> Outcome {
+    for (branch, module) in graph.tree.0.iter().map(|it| &it.module).enumerate() {
+        let bound = module.providers.keys().filter_map(|name| binding::bind(graph.tree, branch, name).ok());
+        Vec::from_iter(bound).into_iter().for_each(|it| _ = graph.provider(it));
+    }
+    let mut finder = Finder { graph, project, warn, from: 0, branch: 0, needs: Vec::new(), errors: Vec::new() };
+    (0..graph.vertices.len()).for_each(|id| finder.vertex(id));
+    graph.module(0).imports.iter().for_each(|it| finder.import(it));
+    let nested = graph.tree.0[1..].iter().flat_map(|it| &it.module.imports);
+    finder.errors.extend(nested.map(|it| Diagnostic::error("Invalid import", "Only the root module may import.").at(it.span)));
+    let Finder { mut needs, errors, .. } = finder;
+    needs.sort();
+    needs.dedup();
+    needs.into_iter().for_each(|(from, need)| graph.vertices[from].needs.push(need));
+    unless(errors)
+}
+
+struct Finder<'a> {
+    graph: &'a Graph<'a>,
+    project: &'a Project,
+    warn: &'a dyn Fn(Diagnostic),
+    from: Id,
+    /// Where the expression stands.
+    branch: usize,
+    needs: Vec<(Id, Need)>,
+    errors: Diagnostics,
+}
+
+/// The key that the first of `steps` spells out, and the steps after it.
+fn split_key(steps: &[Step]) -> (Option<Key>, &[Step]) {
+    match steps.first().map(|it| &it.kind) {
+        Some(StepKind::Index(Expr { kind: Kind::Literal(key), .. })) => (Key::of(key), &steps[1..]),
+        _ => (None, steps),
+    }
+}
+
+impl Finder<'_> {
+    fn vertex(&mut self, id: Id) {
+        let (graph, vertex) = (self.graph, &self.graph.vertices[id]);
+        (self.from, self.branch) = (id, vertex.branch);
+        let call = graph.tree.call_of(vertex.branch);
+        match (&vertex.node, call) {
+            (Node::Start, Some((caller, call))) => {
+                self.branch = caller;
+                self.exprs(call.repetition.expression().map(|it| &**it), Cause::Reference);
+                self.exprs(&call.depends_on, Cause::DependsOn);
+            }
+            (Node::Start | Node::End, _) | (Node::Provider(_, None), _) => {}
+            (Node::Variable(variable), _) => {
+                self.conditions(&variable.validations);
+                let Some((caller, given)) = call.and_then(|it| Some((it.0, it.1.argument(&variable.name)?))) else { return };
+                self.branch = caller;
+                self.exprs([&**given], Cause::Reference);
+                if let Some(advice) = &variable.deprecation {
+                    (self.warn)(Diagnostic::warning("Deprecated variable", &**advice).at(given.span));
+                }
+            }
+            (Node::Local(local), _) => self.exprs([&*local.value], Cause::Reference),
+            (Node::Output(output), _) => {
+                self.exprs([&*output.value], Cause::Reference);
+                self.exprs(&output.depends_on, Cause::DependsOn);
+                self.conditions(&output.preconditions);
+            }
+            (Node::Check(check), _) => {
+                self.conditions(&check.assertions);
+                let own = graph.module(vertex.branch).resources.values().filter(|it| it.check.as_ref() == Some(&check.name));
+                let own = own.map(|it| graph.modules[vertex.branch].named[&Reference::Resource(it.name.clone())]);
+                self.needs.extend(own.map(|data| (id, Need::new(data, Cause::Reference))));
+            }
+            (Node::Provider(address, Some(block)), _) => match self.project.providers.catalog(&address.source) {
+                Ok(catalog) => self.body(&catalog.own.block, &block.body),
+                Err(error) => self.errors.push(error.at(block.span)),
+            },
+            (Node::Resource(declared), _) => self.resource(declared),
+        }
+    }
+
+    fn resource(&mut self, declared: &Declared) {
+        let (block, lifecycle, first) = (declared.block, &declared.block.lifecycle, self.needs.len());
+        self.body(&declared.subject.kind.block, &block.body);
+        self.exprs(block.repetition.expression().map(|it| &**it), Cause::Reference);
+        self.exprs(&block.depends_on, Cause::DependsOn);
+        if self.needs[first..].iter().any(|(from, need)| need.on == *from) {
+            let detail = format!("{} cannot refer to itself.", block.name);
+            self.errors.push(Diagnostic::error("Self-referential block", detail).at(block.span));
+        }
+        let first = self.needs.len();
+        self.exprs(&lifecycle.replace_triggered_by, Cause::Reference);
+        self.conditions(&lifecycle.preconditions);
+        self.conditions(&lifecycle.postconditions);
+        for provisioner in block.provisioners.iter().filter(|it| !it.is_on_destroy) {
+            let bodies = [&provisioner.body].into_iter().chain(&provisioner.connection).chain(&block.connection);
+            self.exprs(bodies.flat_map(|it| &it.attributes).map(|it| &*it.value), Cause::Reference);
+        }
+        self.needs.extract_if(first.., |(from, need)| need.on == *from).for_each(drop);
+    }
+
+    fn import(&mut self, import: &Import) {
+        let Some(declared) = import.resource.clone().into_instance().and_then(|it| self.graph.declared(&it)) else {
+            let detail = format!("There is no resource block {}. Write it first.", import.resource);
+            return self.errors.push(Diagnostic::error("Import target does not exist", detail).at(import.to.span));
+        };
+        if import.provider.as_ref().is_some_and(|it| *it != declared.block.provider) {
+            let detail = "It must be the one that the resource block names.";
+            self.errors.push(Diagnostic::error("Invalid import provider", detail).at(import.span));
+        }
+        (self.from, self.branch) = (declared.id, 0);
+        let mut exprs = Vec::from_iter([&import.id].into_iter().chain(&import.for_each).map(|it| &**it));
+        import.to.visit_children(&mut |key| exprs.push(key));
+        self.exprs(exprs, Cause::Import);
+    }
+
+    fn conditions(&mut self, conditions: &[Condition]) {
+        let first = self.needs.len();
+        self.exprs(conditions.iter().flat_map(|it| [&*it.test, &*it.message]), Cause::Reference);
+        if matches!(self.graph.vertices[self.from].node, Node::Variable(_)) {
+            self.needs.extract_if(first.., |(from, need)| need.on == *from).for_each(drop);
+        }
+    }
+
+    fn body(&mut self, schema: &Block, body: &Body) {
+        schema.visit_uses(body, &mut |used| self.used(used, Cause::Reference));
+    }
+
+    fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, cause: Cause) {
+        exprs.into_iter().for_each(|it| it.visit_uses(&mut Vec::new(), &mut |used| self.used(used, cause)));
+    }
+
+    fn used(&mut self, used: &Expr, cause: Cause) {
+        let need = match &used.kind {
+            Kind::Reference(root, steps) => self.reference(root, steps, used, cause),
+            Kind::Call(call) if call.name.starts_with("provider::") => self.function(&call.name),
+            _ => Ok(None),
+        };
+        match need {
+            Ok(need) => self.needs.extend(need.map(|it| (self.from, it))),
+            Err(error) => self.errors.push(error),
+        }
+    }
+
+    fn function(&self, name: &Name) -> Result<Option<Need>, Diagnostic> {
+        let (address, function) = function_provider(self.graph.tree, self.branch, name)?;
+        if self.project.providers.catalog(&address.source)?.function(function).is_none() {
+            let detail = format!("The schema of {} has no function {function:?}.", address.source);
+            return Err(Diagnostic::error("Unknown provider function", detail).at(name.span).refusing());
+        }
+        let configured = |id: &&Id| **id != self.from && matches!(self.graph.vertices[**id].node, Node::Provider(_, Some(_)));
+        Ok(self.graph.providers.get(&address).filter(configured).map(|id| Need::new(*id, Cause::Setting)))
+    }
+
+    fn reference(&self, root: &str, steps: &[Step], used: &Expr, cause: Cause) -> Result<Option<Need>, Diagnostic> {
+        let (graph, module) = (self.graph, self.graph.module(self.branch));
+        let (reference, taken) = module.find(root, steps, used.span)?;
+        let Some(&on) = graph.modules[self.branch].named.get(&reference) else { return Ok(None) };
+        let (key, rest) = split_key(&steps[taken..]);
+        let attribute = rest.first().and_then(Step::attribute).cloned();
+        let invalid = |summary: &str, detail: String| Err(Diagnostic::error(summary, detail).at(used.span));
+        match (&graph.vertices[on].node, &attribute) {
+            (Node::End, Some(name)) => {
+                let output = graph.modules[graph.vertices[on].branch].outputs.get(name);
+                if let Some(Node::Output(output)) = output.map(|id| &graph.vertices[*id].node)
+                    && let Some(advice) = &output.deprecation
+                {
+                    (self.warn)(Diagnostic::warning("Deprecated output", &**advice).at(used.span));
+                }
+                Ok(Some(Need::new(output.copied().unwrap_or(on), cause)))
+            }
+            (Node::Resource(it), _) => {
+                let (name, schema) = (&it.block.name, &it.subject.kind.block);
+                let is_many = matches!(it.block.repetition, Repetition::Count(_) | Repetition::ForEach(_));
+                let check = match &graph.vertices[self.from].node {
+                    Node::Check(check) => Some(&check.name),
+                    _ => None,
+                };
+                match &attribute {
+                    _ if it.block.check.is_some() && it.block.check.as_ref() != check => {
+                        invalid("Reference to scoped resource", format!("Only its own check may refer to {name}."))
+                    }
+                    Some(_) if is_many && key.is_none() => {
+                        invalid("Missing resource instance key", format!("{name} has count or for_each, so name one instance, as in {name}[0]."))
+                    }
+                    _ if !is_many && matches!(key, Some(Key::Index(_))) => {
+                        invalid("Unexpected resource instance key", format!("{name} has no count or for_each. Remove the key."))
+                    }
+                    Some(attribute) if (is_many || key.is_none()) && schema.field(attribute).is_none() => {
+                        let hint = did_you_mean(attribute, schema.fields.iter().map(|it| &it.name));
+                        invalid("Unsupported attribute", format!("{} has no attribute {attribute:?}.{hint}", name.kind))
+                    }
+                    _ if cause == Cause::DependsOn && !rest.is_empty() => {
+                        invalid("Invalid depends_on reference", "It must name a whole resource, and no attribute.".into())
+                    }
+                    _ => Ok(Some(Need { on, cause, key, attribute })),
+                }
+            }
+            _ => Ok(Some(Need::new(on, cause))),
+        }
+    }
+}

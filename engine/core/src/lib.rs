@@ -1,0 +1,103 @@
+//! Validates, plans and applies a configuration, as OpenTofu does.
+//!
+//! A [`Project`] becomes a graph of its blocks. Each operation is one walk of that graph, in which
+//! variables, locals, outputs and providers are evaluated alike, and only resources differ.
+
+mod apply;
+mod builtin;
+mod change;
+mod checks;
+mod control;
+mod errand;
+mod graph;
+mod object;
+mod plan;
+mod pool;
+mod run;
+mod saved;
+mod support;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use apply::{Ledger, Tally, apply};
+pub use change::{Action, Change, Goal, OutputChange, Plan};
+pub use control::Control;
+pub use graph::binding::{bind, required_providers};
+pub use object::stored_value;
+pub use plan::{Options, plan};
+pub use saved::Intent;
+use sluice_eval::Diagnostics;
+use sluice_module::address::ResourceName;
+use sluice_module::tree::Tree;
+use sluice_module::{Place, ProviderSource};
+use sluice_provider::{Catalog, Kind, Launcher};
+use sluice_state::encryption::Encryption;
+use sluice_syntax::{Diagnostic, did_you_mean};
+use sluice_value::{Text, Value};
+pub use support::{check_support, check_version};
+pub use validate::validate;
+
+/// Warnings go to the [`Control`].
+pub type Outcome<T = ()> = Result<T, Diagnostics>;
+
+/// The root module's, as it sees them.
+pub type Variables = BTreeMap<Text, Value>;
+
+/// A configuration with its providers installed.
+pub struct Project {
+    pub tree: Tree,
+    pub place: Place,
+    pub providers: Providers,
+    pub launcher: Launcher,
+    /// These two are for reading other states.
+    pub encryption: Encryption,
+    pub runtime: tokio::runtime::Handle,
+}
+
+/// Each with its program, but for the built-in one.
+pub struct Providers(BTreeMap<ProviderSource, (Arc<Catalog>, Option<PathBuf>)>);
+
+impl Providers {
+    pub fn new(installed: impl IntoIterator<Item = (ProviderSource, Catalog, PathBuf)>) -> Self {
+        let own = (ProviderSource::implied("terraform"), (builtin::catalog().into(), None));
+        let all = installed.into_iter().map(|(source, it, program)| (source, (it.into(), Some(program))));
+        Self(all.chain([own]).collect())
+    }
+
+    /// The one that a state means by `stored`.
+    pub fn named(&self, stored: &ProviderSource) -> ProviderSource {
+        if self.0.contains_key(stored) { stored.clone() } else { stored.as_installed() }
+    }
+
+    fn catalog(&self, source: &ProviderSource) -> Result<&Arc<Catalog>, Diagnostic> {
+        let missing = || Diagnostic::error("Provider not installed", format!("{source} is needed. Run init."));
+        self.0.get(source).map(|it| &it.0).ok_or_else(missing)
+    }
+
+    pub fn kind(&self, source: &ProviderSource, name: &ResourceName) -> Result<Arc<Kind>, Diagnostic> {
+        let catalog = self.catalog(&self.named(source))?;
+        let kind = catalog.kind(name.mode, &name.kind).ok_or_else(|| {
+            let hint = did_you_mean(&name.kind, catalog.names(name.mode));
+            let what = if name.mode == sluice_module::address::Mode::Data { "data source" } else { "resource type" };
+            Diagnostic::error(format!("Invalid {what}"), format!("{source} has no {what} {:?}.{hint}", name.kind))
+        })?;
+        kind.map_err(|why| Diagnostic::caused("Invalid provider schema", &why))
+    }
+}
+
+/// A panic fails its own task. What the others have done must still be saved.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unless(errors: Diagnostics) -> Outcome {
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+/// Runs all of them, and gives all their errors.
+fn all(outcomes: impl IntoIterator<Item = Outcome>) -> Outcome {
+    unless(outcomes.into_iter().filter_map(Result::err).flatten().collect())
+}

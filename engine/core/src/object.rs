@@ -1,0 +1,95 @@
+//! An object between the state, where it is text, and its provider, which takes values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use sluice_provider::Kind;
+use sluice_state::{Attributes, ProviderAddress, Record};
+use sluice_value::{Marks, Result, Text, Type, Value, fail, json};
+
+#[derive(Clone)]
+pub struct Object {
+    /// With its marks.
+    pub value: Value,
+    pub private: Vec<u8>,
+    pub is_tainted: bool,
+    pub dependencies: Arc<[Text]>,
+    pub create_before_destroy: bool,
+    pub identity: Option<(u64, serde_json::Value)>,
+}
+
+/// Of a record that is in the form of this schema.
+pub fn stored_value(record: &Record, kind: &Kind) -> Result<Value> {
+    let (Attributes::Json(text), true) = (&record.attributes, record.schema_version == kind.version) else {
+        fail!("another version of its provider stored it, so it must be planned and applied first");
+    };
+    let value = json::decode(&without_strangers(text, &kind.block.ty), &kind.block.ty)?;
+    Ok(with_marks(&value, record, kind))
+}
+
+pub fn with_marks(value: &Value, record: &Record, kind: &Kind) -> Value {
+    kind.block.mark(&value.marked_at(&record.sensitive, Marks::SENSITIVE))
+}
+
+/// A provider may drop an attribute with no new version of its schema.
+pub fn without_strangers(text: &str, ty: &Type) -> String {
+    fn holds_object(ty: &Type) -> bool {
+        matches!(ty, Type::Object(_)) || ty.element().is_some_and(holds_object)
+    }
+    let stripped = || match ty {
+        _ if !holds_object(ty) => None,
+        Type::List(element) | Type::Set(element) => {
+            let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+            Some(format!("[{}]", Vec::from_iter(items.iter().map(|it| without_strangers(it.get(), element))).join(",")))
+        }
+        _ => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+            let kept = members.iter().filter_map(|(name, value)| {
+                let inner = if let Type::Object(object) = ty { object.get(name) } else { ty.element() }?;
+                Some(format!("{}:{}", serde_json::to_string(name).ok()?, without_strangers(value.get(), inner)))
+            });
+            Some(format!("{{{}}}", Vec::from_iter(kept).join(",")))
+        }
+    };
+    stripped().unwrap_or_else(|| text.to_owned())
+}
+
+impl Object {
+    pub fn new(value: Value, private: Vec<u8>) -> Self {
+        Self { value, private, is_tainted: false, dependencies: [].into(), create_before_destroy: false, identity: None }
+    }
+
+    pub fn of(record: &Record, value: Value) -> Self {
+        Self {
+            value,
+            private: record.private.clone(),
+            is_tainted: record.is_tainted,
+            dependencies: record.dependencies.clone(),
+            create_before_destroy: record.create_before_destroy,
+            identity: record.identity.clone(),
+        }
+    }
+
+    pub fn record(&self, provider: &Arc<ProviderAddress>, kind: &Kind) -> Result<Arc<Record>> {
+        let value = self.value.unmarked_deep().with_unknowns_as(Value::null);
+        Ok(Arc::new(Record {
+            provider: provider.clone(),
+            is_tainted: self.is_tainted,
+            schema_version: kind.version,
+            attributes: Attributes::Json(json::encode(&value, &kind.block.ty)?),
+            sensitive: self.value.paths_marked(Marks::SENSITIVE),
+            private: self.private.clone(),
+            dependencies: self.dependencies.clone(),
+            create_before_destroy: self.create_before_destroy,
+            identity: self.identity.clone(),
+        }))
+    }
+}
+
+/// ` [id=…]`, for a line of progress.
+pub fn label(value: &Value) -> String {
+    let shown = |name| Some((name, value.get(name).filter(|it| it.marks().is_empty())?.as_str()?));
+    let found = ["id", "name"].into_iter().find_map(shown).filter(|_| value.marks().is_empty());
+    found.map(|(name, text)| format!(" [{name}={}]", text.escape_debug())).unwrap_or_default()
+}

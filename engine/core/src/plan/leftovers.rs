@@ -1,0 +1,71 @@
+//! Objects that the configuration no longer has, and `removed` blocks.
+
+use sluice_module::address::{Address, Instance, Key, Mode};
+use sluice_module::tree::Tree;
+use sluice_module::{Removed, Repetition};
+use sluice_state::Slot;
+use sluice_syntax::Diagnostic;
+
+use super::{Planner, provider_of};
+use crate::errand::Errand;
+use crate::run::Shape;
+use crate::{Action, Change, Goal, Outcome, unless};
+
+/// With the branch that holds it.
+pub fn removal_of<'a>(tree: &'a Tree, instance: &Instance) -> Option<(usize, &'a Removed)> {
+    let block = instance.block();
+    (0..=block.module.len()).find_map(|depth| {
+        let branch = tree.find(block.module[..depth].iter().map(|it| &it.0))?;
+        let within = Instance { module: block.module[depth..].to_vec(), ..block.clone() };
+        Some((branch, tree.0[branch].module.removals.iter().find(|it| it.from.contains(&within))?))
+    })
+}
+
+pub fn check_removals(tree: &Tree) -> Outcome {
+    let removals = tree.0.iter().flat_map(|branch| branch.module.removals.iter().map(move |it| (branch, it)));
+    let errors = removals.filter_map(|(branch, Removed { from, span, .. })| {
+        let Address { modules, resource } = from;
+        let module = &tree.0[tree.find(branch.path.iter().chain(modules.iter().map(|it| &it.0)))?].module;
+        resource.as_ref().is_none_or(|it| module.resources.contains_key(&it.0)).then(|| {
+            Diagnostic::error("Removed object still exists", format!("{from} is still declared. Delete that block, or this one.")).at(*span)
+        })
+    });
+    unless(errors.collect())
+}
+
+impl Planner<'_> {
+    pub(super) fn leftover(&self, slot: &Slot) -> Outcome {
+        if slot.instance.resource.mode == Mode::Data {
+            self.store(slot, None);
+            return Ok(());
+        }
+        let (provider, _) = provider_of(self.run, slot, &self.old.objects[slot])?;
+        let errand = Errand::stored(self.run, &provider, slot.clone())?;
+        let object = self.recall(&errand)?;
+        self.store(slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
+        let Some(object) = object.filter(|_| self.options.goal == Goal::Converge) else { return Ok(()) };
+        let change = match removal_of(self.run.graph.tree, &slot.instance) {
+            Some((_, removal)) if !removal.destroys => errand.change(Action::Forget, object.value, errand.kind().block.null()),
+            _ => errand.plan_delete(&object)?,
+        };
+        self.add(slot.clone(), Change { reason: slot.deposed.is_none().then(|| self.why_gone(&slot.instance)), ..change });
+        Ok(())
+    }
+
+    fn why_gone(&self, instance: &Instance) -> &'static str {
+        let Some(declared) = self.run.graph.declared(instance) else {
+            return match self.moved_from.contains_key(instance) {
+                true => "delete_because_no_move_target",
+                false => "delete_because_no_resource_config",
+            };
+        };
+        let shape = self.run.frame(&instance.module).and_then(|it| it.shape(declared.id));
+        match (shape, &declared.block.repetition, &instance.key) {
+            (None, ..) => "delete_because_no_module",
+            (Some(Shape::Disabled), _, Key::None) => "delete_because_enabled_false",
+            (_, Repetition::Count(_), Key::Index(_)) => "delete_because_count_index",
+            (_, Repetition::ForEach(_), Key::Name(_)) => "delete_because_each_key",
+            _ => "delete_because_wrong_repetition",
+        }
+    }
+}

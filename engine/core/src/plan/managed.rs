@@ -1,0 +1,123 @@
+//! Planning one instance of a `resource` block.
+
+use std::collections::BTreeSet;
+
+use sluice_eval::evaluate;
+use sluice_module::address::{Instance, Key};
+use sluice_module::reference::Reference;
+use sluice_state::Slot;
+use sluice_syntax::{Diagnostic, Expr, Kind, StepKind};
+use sluice_value::{Value, convert::convert, Type};
+
+use super::Planner;
+use crate::errand::{Errand, Forced};
+use crate::graph::Declared;
+use crate::object::Object;
+use crate::run::Site;
+use crate::{Action, Change, Goal, Outcome, locked};
+
+impl Planner<'_> {
+    /// The stored object, upgraded and refreshed. What has changed outside is noted.
+    pub(super) fn recall(&self, errand: &Errand) -> Outcome<Option<Object>> {
+        let (slot, null) = (&errand.slot, errand.kind().block.null());
+        let Some(record) = self.old.objects.get(slot) else { return Ok(None) };
+        let former = self.moved_from.get(&slot.instance);
+        let kind = former.map(|it| &*it.resource.kind).filter(|it| **it != *slot.instance.resource.kind);
+        let old = errand.upgrade(record, kind)?;
+        let new = if self.options.skips_refresh { Some(old.clone()) } else { errand.refresh(&old)? };
+        let after = new.as_ref().map_or(null, |it| it.value.clone());
+        let action = match &new {
+            None => Action::Delete,
+            Some(_) if after != old.value => Action::Update,
+            Some(_) => Action::NoOp,
+        };
+        if slot.deposed.is_none() && (action != Action::NoOp || former.is_some()) {
+            locked(&self.draft).drift.insert(slot.clone(), errand.change(action, old.value, after));
+        }
+        Ok(new)
+    }
+
+    pub(super) fn managed(&self, declared: &Declared, site: Site, instance: &Instance, import: Option<String>) -> Outcome {
+        let errand = Errand::declared(self.run, declared, instance.clone().into())?;
+        let import = import.filter(|_| self.old.current(instance).is_none());
+        let mut object = match &import {
+            Some(id) => Some(errand.import(id)?),
+            None => self.recall(&errand)?,
+        };
+        let change = match self.options.goal {
+            Goal::Refresh => None,
+            _ => Some(self.decide(&errand, declared, site, object.as_ref())?),
+        };
+        if let Some(object) = &mut object {
+            object.create_before_destroy = declared.create_before_destroy;
+            // Until it has changed, it still depends on what it did.
+            if change.as_ref().is_some_and(|it| it.action == Action::NoOp) {
+                object.dependencies = declared.dependencies.clone();
+            } else if !self.options.skips_refresh && object.dependencies != declared.dependencies {
+                let both = BTreeSet::from_iter(object.dependencies.iter().chain(declared.dependencies.iter()));
+                object.dependencies = both.into_iter().cloned().collect();
+            }
+        }
+        self.store(&errand.slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
+        let Some(change) = change else {
+            site.before(declared, instance)?;
+            return object.map_or(Ok(()), |it| site.settle(declared, instance, &it.value));
+        };
+        let after = change.after.clone();
+        self.add(errand.slot, Change { importing: import, ..change });
+        site.settle(declared, instance, &after)
+    }
+
+    fn decide(&self, errand: &Errand, declared: &Declared, site: Site, object: Option<&Object>) -> Outcome<Change> {
+        let (instance, lifecycle) = (&errand.slot.instance, &declared.block.lifecycle);
+        let mut forced: Forced = self.options.replace.contains(instance).then_some("replace_by_request");
+        for trigger in &lifecycle.replace_triggered_by {
+            if self.fires(trigger, site)? {
+                forced = Some("replace_by_triggers");
+            }
+        }
+        site.before(declared, instance)?;
+        let config = errand.kind().block.decode(&declared.block.body, &site)?;
+        errand.validate(&config)?;
+        locked(&self.draft).validated.insert(declared.id);
+        let change = errand.decide(&config, object, forced, declared.create_before_destroy)?;
+        match lifecycle.prevent_destroy && change.action.deletes() && self.options.goal == Goal::Converge {
+            true => Err(errand.protected()),
+            false => Ok(change),
+        }
+    }
+
+    /// Whether an item of `replace_triggered_by` is updated or replaced.
+    fn fires(&self, trigger: &Expr, site: Site) -> Outcome<bool> {
+        let invalid = |detail: &str| Diagnostic::error("Invalid replace_triggered_by reference", detail).at(trigger.span);
+        let Kind::Reference(root, steps) = &trigger.kind else { return Ok(false) };
+        let (Reference::Resource(resource), taken) = Reference::parse(root, steps, trigger.span)? else { return Ok(false) };
+        let keys = steps[taken..].iter().map(|step| match &step.kind {
+            StepKind::Attribute(name) => Ok(name.into()),
+            StepKind::Index(key) => evaluate(key, &site),
+            StepKind::Splat(_) => Err(invalid("It cannot hold a splat.").into()),
+        });
+        let keys = keys.collect::<Outcome<Vec<Value>>>()?;
+        let has_key = matches!(steps.get(taken).map(|it| &it.kind), Some(StepKind::Index(_)));
+        let (key, path) = keys.split_at(usize::from(has_key));
+        let first = Instance { module: site.frame.path.clone(), resource, key: key.first().and_then(Key::of).unwrap_or_default() };
+        let draft = locked(&self.draft);
+        let own = draft.changes.range(Slot::from(first.clone())..).take_while(|(Slot { instance, .. }, _)| {
+            instance.module == first.module && instance.resource == first.resource && (keys.is_empty() || instance.key == first.key)
+        });
+        let mut changes = own.filter(|it| it.0.deposed.is_none()).map(|it| it.1).peekable();
+        if changes.peek().is_none() && !keys.is_empty() {
+            return Err(invalid(&format!("The plan has no {first}.")).into());
+        }
+        let find = |value: &Value| path.iter().try_fold(value.clone(), |value, key| part(&value, key));
+        Ok(changes.any(|it| (it.action == Action::Update || it.action.replaces()) && (path.is_empty() || find(&it.before) != find(&it.after))))
+    }
+}
+
+fn part(value: &Value, key: &Value) -> Option<Value> {
+    match value.ty().is_mapping() {
+        _ if !value.is_known() => Some(value.clone()),
+        true => value.get(convert(key, &Type::String).ok()?.as_str()?).cloned(),
+        false => value.items().get(usize::try_from(key.as_number()?.to_i64()?).ok()?).cloned(),
+    }
+}

@@ -1,0 +1,109 @@
+//! The values in one instance of a module.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use sluice_module::address::{Key, ModulePath};
+use sluice_value::{Text, Type, Value};
+
+use super::{Member, Shape};
+use crate::graph::Id;
+use crate::locked;
+
+#[derive(Default)]
+pub struct Frame {
+    pub branch: usize,
+    pub path: ModulePath,
+    /// The caller's, and which instance of the call this is.
+    pub caller: Option<(Arc<Frame>, Member)>,
+    /// Of variables, locals and the root's outputs.
+    values: Mutex<HashMap<Id, Value>>,
+    resources: Mutex<HashMap<Id, Group<Value>>>,
+    /// By the end of the callee.
+    calls: Mutex<HashMap<Id, Group<Outputs>>>,
+}
+
+pub type Outputs = BTreeMap<Text, Value>;
+
+struct Group<T> {
+    shape: Shape,
+    /// Of a missing member.
+    ty: Type,
+    members: BTreeMap<Key, T>,
+    /// Each of a thousand instances may refer to a thousand others, so it is built only once.
+    whole: Option<Value>,
+}
+
+impl<T> Group<T> {
+    fn whole(&mut self, value: impl Fn(&T) -> Value) -> Value {
+        let Self { shape, ty, members, whole } = self;
+        let at = |key: Key| members.get(&key).map_or_else(|| Value::unknown(ty.clone()), &value);
+        let build = || match shape {
+            Shape::Single => at(Key::None),
+            Shape::Disabled => Value::null(ty.clone()),
+            Shape::Open => Value::dynamic(),
+            Shape::List => {
+                let last = members.keys().rev().find_map(|key| if let Key::Index(at) = key { Some(at + 1) } else { None });
+                Value::tuple((0..last.unwrap_or(0)).map(Key::Index).map(at))
+            }
+            Shape::Map => Value::object(members.iter().filter_map(|(key, it)| {
+                if let Key::Name(name) = key { Some((name.clone(), value(it))) } else { None }
+            })),
+        };
+        whole.get_or_insert_with(build).clone()
+    }
+}
+
+impl Frame {
+    pub fn new(branch: usize, path: ModulePath, caller: Option<(Arc<Self>, Member)>) -> Self {
+        Self { branch, path, caller, ..Self::default() }
+    }
+
+    pub fn value(&self, id: Id) -> Option<Value> {
+        locked(&self.values).get(&id).cloned()
+    }
+
+    pub fn set_value(&self, id: Id, value: Value) {
+        locked(&self.values).insert(id, value);
+    }
+
+    pub fn shape_resource(&self, id: Id, shape: Shape, ty: Type) {
+        locked(&self.resources).insert(id, Group { shape, ty, members: BTreeMap::new(), whole: None });
+    }
+
+    pub fn shape(&self, id: Id) -> Option<Shape> {
+        locked(&self.resources).get(&id).map(|it| it.shape)
+    }
+
+    pub fn set_instance(&self, id: Id, key: &Key, value: Value) {
+        if let Some(group) = locked(&self.resources).get_mut(&id) {
+            group.members.insert(key.clone(), value);
+            group.whole = None;
+        }
+    }
+
+    pub fn resource(&self, id: Id) -> Option<Value> {
+        locked(&self.resources).get_mut(&id).map(|it| it.whole(Value::clone))
+    }
+
+    pub fn shape_call(&self, id: Id, shape: Shape, members: BTreeMap<Key, Outputs>) {
+        locked(&self.calls).insert(id, Group { shape, ty: Type::Dynamic, members, whole: None });
+    }
+
+    pub fn set_output(&self, id: Id, key: &Key, name: &Text, value: Value) {
+        if let Some(group) = locked(&self.calls).get_mut(&id) {
+            group.members.entry(key.clone()).or_default().insert(name.clone(), value);
+            group.whole = None;
+        }
+    }
+
+    /// Of a call that has a single instance.
+    pub fn output(&self, id: Id, name: &str) -> Option<Value> {
+        let calls = locked(&self.calls);
+        calls.get(&id).filter(|it| it.shape == Shape::Single)?.members.get(&Key::None)?.get(name).cloned()
+    }
+
+    pub fn call(&self, id: Id) -> Option<Value> {
+        locked(&self.calls).get_mut(&id).map(|it| it.whole(|outputs| Value::object(outputs.clone())))
+    }
+}

@@ -1,0 +1,126 @@
+//! `count`, `for_each` and `enabled`.
+
+use sluice_eval::evaluate;
+use sluice_module::Repetition;
+use sluice_module::address::Key;
+use sluice_syntax::Diagnostic;
+use sluice_value::convert::convert;
+use sluice_value::{Marks, Type, Value};
+
+use super::{Phase, Site};
+use crate::Outcome;
+
+const MOST_INSTANCES: usize = 100_000;
+const UNKNOWN: &str = "It depends on what only an apply will tell. Derive it from values that are \
+    known, or apply what it depends on first, with -target.";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Single,
+    Disabled,
+    List,
+    Map,
+    /// While validating, one instance stands for any number.
+    Open,
+}
+
+#[derive(Clone, Default)]
+pub struct Member {
+    pub key: Key,
+    pub index: Option<Value>,
+    pub each_key: Option<Value>,
+    pub each_value: Option<Value>,
+}
+
+impl Shape {
+    pub fn of(repetition: &Repetition) -> Self {
+        match repetition {
+            Repetition::Count(_) => Self::List,
+            Repetition::ForEach(_) => Self::Map,
+            _ => Self::Single,
+        }
+    }
+}
+
+impl Member {
+    /// All that is known of an object in the state.
+    pub fn of(key: Key) -> Self {
+        let (index, each_key) = match key {
+            Key::Name(_) => (None, key.value()),
+            _ => (key.value(), None),
+        };
+        Self { key, index, each_key, each_value: None }
+    }
+
+    pub fn any(repetition: &Repetition) -> Self {
+        let unknown = |shape, ty| (Shape::of(repetition) == shape).then(|| Value::unknown(ty));
+        Self {
+            key: Key::None,
+            index: unknown(Shape::List, Type::Number),
+            each_key: unknown(Shape::Map, Type::String),
+            each_value: unknown(Shape::Map, Type::Dynamic),
+        }
+    }
+}
+
+/// `None` if they are not known yet.
+type Members = Result<Option<Vec<Member>>, String>;
+
+fn count(value: &Value) -> Members {
+    let number = convert(value, &Type::Number).ok().filter(|it| !it.is_null());
+    let number = number.ok_or("It must be a number, and not null.")?;
+    let Some(number) = number.as_number() else { return Ok(None) };
+    let count = number.to_i64().and_then(|it| usize::try_from(it).ok()).filter(|it| *it <= MOST_INSTANCES);
+    let count = count.ok_or_else(|| format!("It must be a whole number from 0 to {MOST_INSTANCES}."))?;
+    Ok(Some((0..count).map(|index| Member::of(Key::Index(index))).collect()))
+}
+
+fn enabled(value: &Value) -> Members {
+    let flag = convert(value, &Type::Bool).ok().filter(|it| !it.is_null() && it.marks().is_empty());
+    let flag = flag.ok_or("It must be true or false, and neither null nor sensitive.")?.as_bool();
+    Ok(flag.map(|is_on| vec![Member::default(); usize::from(is_on)]))
+}
+
+/// Only an import takes a list.
+pub fn for_each(value: &Value, takes_list: bool) -> Members {
+    let (ty, is_set) = (value.ty(), matches!(value.ty(), Type::Set(_)));
+    if value.marks().has(Marks::SENSITIVE) {
+        return Err("It is sensitive, and its keys would show in every address.".into());
+    }
+    if value.is_null() || !(ty.is_mapping() || is_set || *ty == Type::Dynamic || (takes_list && ty.is_sequence())) {
+        let given = if value.is_null() { "null".into() } else { ty.with_article() };
+        return Err(format!("It must be a map or a set of strings, and this is {given}. toset makes a set of a list."));
+    }
+    if !value.is_known() || (is_set && !value.is_wholly_known()) {
+        return Ok(None);
+    }
+    let member = |(key, value): (Value, &Value)| {
+        let own = Key::of(&key).filter(|it| !is_set || matches!(it, Key::Name(_)));
+        let own = own.ok_or("A set here must hold only strings, and no null.")?;
+        Ok(Member { key: own, index: None, each_key: Some(key), each_value: Some(value.clone()) })
+    };
+    value.pairs().map(member).collect::<Result<_, _>>().map(Some)
+}
+
+impl Site<'_> {
+    pub fn repeat(&self, repetition: &Repetition) -> Outcome<(Shape, Vec<Member>)> {
+        let (name, expr, members): (_, _, fn(&Value) -> Members) = match repetition {
+            Repetition::Once => return Ok((Shape::Single, vec![Member::default()])),
+            Repetition::Count(expr) => ("count", expr, count),
+            Repetition::ForEach(expr) => ("for_each", expr, |it| for_each(it, false)),
+            Repetition::Enabled(expr) => ("enabled", expr, enabled),
+        };
+        let value = evaluate(expr, self)?;
+        let members = match value.deep_marks().has(Marks::EPHEMERAL) {
+            true => Err("It cannot be ephemeral.".into()),
+            false => members(&value),
+        };
+        let invalid = |detail: String| Diagnostic::error(format!("Invalid {name} argument"), detail).at(expr.span);
+        match (members.map_err(invalid)?, Shape::of(repetition)) {
+            _ if self.run.phase == Phase::Validate => Ok((Shape::Open, vec![Member::any(repetition)])),
+            (None, _) => Err(invalid(UNKNOWN.into()).into()),
+            (Some(none), Shape::Single) if none.is_empty() => Ok((Shape::Disabled, none)),
+            (Some(members), shape) => Ok((shape, members)),
+        }
+    }
+}

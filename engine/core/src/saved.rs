@@ -1,0 +1,121 @@
+//! What an apply needs of a plan, in a form that can be stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sluice_module::address::Address;
+use sluice_state::{ProviderAddress, Slot, State, read_paths, write_paths};
+use sluice_value::{Error, Marks, Result, Text, Type, Value, msgpack};
+
+use crate::{Action, Change, Goal, Plan, Providers, Variables};
+
+#[derive(Serialize, Deserialize)]
+pub struct Intent {
+    pub goal: Goal,
+    pub(crate) planned_at: String,
+    targets: Vec<String>,
+    /// But for the ephemeral ones.
+    variables: BTreeMap<String, Packed>,
+    changes: Vec<SavedChange>,
+    prior: Box<RawValue>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedChange {
+    address: String,
+    deposed: Option<String>,
+    provider: String,
+    action: Action,
+    after: Packed,
+    private: String,
+    importing: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    msgpack: String,
+    sensitive: Box<RawValue>,
+}
+
+fn bytes(text: &str) -> Result<Vec<u8>> {
+    BASE64_STANDARD.decode(text).map_err(Error::new)
+}
+
+impl Packed {
+    fn of(value: &Value, ty: &Type) -> Result<Self> {
+        Ok(Self {
+            msgpack: BASE64_STANDARD.encode(msgpack::encode(&value.unmarked_deep(), ty)?),
+            sensitive: write_paths(&value.paths_marked(Marks::SENSITIVE)),
+        })
+    }
+
+    fn unpack(&self, ty: &Type) -> Result<Value> {
+        let value = msgpack::decode(&bytes(&self.msgpack)?, ty)?;
+        Ok(value.marked_at(&read_paths(self.sensitive.get())?, Marks::SENSITIVE))
+    }
+}
+
+impl Intent {
+    pub fn of(plan: &Plan) -> Result<Self> {
+        let change = |(slot, it): (&Slot, &Change)| {
+            let after = if it.action == Action::NoOp { &it.kind.block.null() } else { &it.after };
+            Ok(SavedChange {
+                address: slot.instance.to_string(),
+                deposed: slot.deposed.as_deref().map(str::to_owned),
+                provider: it.provider.to_string(),
+                action: it.action,
+                after: Packed::of(after, &it.kind.block.ty)?,
+                private: BASE64_STANDARD.encode(&it.private),
+                importing: it.importing.clone(),
+            })
+        };
+        let lasting = plan.variables.iter().filter(|it| !it.1.deep_marks().has(Marks::EPHEMERAL));
+        let variables = lasting.map(|(name, it)| Ok((name.to_string(), Packed::of(it, &Type::Dynamic)?)));
+        Ok(Self {
+            goal: plan.goal,
+            planned_at: plan.planned_at.clone(),
+            targets: plan.targets.iter().map(ToString::to_string).collect(),
+            variables: variables.collect::<Result<_>>()?,
+            changes: plan.changes.iter().map(change).collect::<Result<_>>()?,
+            prior: plan.prior.to_raw(),
+        })
+    }
+
+    /// With the lineage and the serial of the state that was planned against.
+    pub fn prior(&self) -> sluice_state::Result<State> {
+        State::decode(self.prior.get().as_bytes())
+    }
+
+    pub fn variables(&self) -> Result<Variables> {
+        self.variables.iter().map(|(name, it)| Ok((name.as_str().into(), it.unpack(&Type::Dynamic)?))).collect()
+    }
+
+    pub(crate) fn targets(&self) -> Result<Vec<Address>> {
+        self.targets.iter().map(|it| it.parse().map_err(Error::new)).collect()
+    }
+
+    /// What each object was before is in the prior state.
+    pub(crate) fn changes(&self, providers: &Providers) -> Result<BTreeMap<Slot, Change>> {
+        let change = |it: &SavedChange| {
+            let instance: sluice_module::address::Instance = it.address.parse().map_err(Error::new)?;
+            let provider = ProviderAddress::parse(&it.provider).ok_or_else(|| Error::new("a provider has no name"))?;
+            let kind = providers.kind(&provider.source, &instance.resource).map_err(|why| Error::new(&why.detail))?;
+            let change = Change {
+                provider: Arc::new(provider),
+                action: it.action,
+                reason: None,
+                before: kind.block.null(),
+                after: it.after.unpack(&kind.block.ty)?,
+                replace_paths: Vec::new(),
+                private: bytes(&it.private)?,
+                importing: it.importing.clone(),
+                kind,
+            };
+            Ok((Slot { instance, deposed: it.deposed.as_deref().map(Text::from) }, change))
+        };
+        self.changes.iter().map(change).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! What is costly to learn of a provider, and true for good: its hash and its schemas.
+//! A cache that cannot be written to only makes things slower.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::hash::{hash_package, sha256, stamp};
+use crate::variable;
+
+#[derive(Clone)]
+pub struct Cache(Option<PathBuf>);
+
+impl Cache {
+    pub const VARIABLE: &str = "SLUICE_ENGINE_CACHE";
+
+    pub fn at(dir: PathBuf) -> Self {
+        Self(Some(dir))
+    }
+
+    pub fn of_user() -> Self {
+        let general = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        let dir = variable(Self::VARIABLE).or_else(|| Some(general()?.join("sluice-engine")));
+        Self(dir.and_then(|it| std::path::absolute(it).ok()))
+    }
+
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.0.as_ref()?.join(name)).ok()
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let path = self.0.as_ref().ok_or(io::ErrorKind::NotFound)?.join(name);
+        let dir = path.parent().ok_or(io::ErrorKind::NotFound)?;
+        std::fs::create_dir_all(dir)?;
+        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(dir)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_data()?;
+        Ok(file.persist(path).map(drop)?)
+    }
+
+    pub fn hash(&self, package: &Path) -> io::Result<String> {
+        let before = stamp(package)?;
+        let name = format!("hashes/{before}");
+        if let Some(known) = self.read(&name).and_then(|it| String::from_utf8(it).ok()) {
+            return Ok(known);
+        }
+        let hash = hash_package(package)?;
+        if stamp(package)? == before {
+            _ = self.write(&name, hash.as_bytes());
+        }
+        Ok(hash)
+    }
+
+    pub fn schemas(&self, hash: &str) -> Option<Vec<u8>> {
+        self.read(&schemas_name(hash).ok()?)
+    }
+
+    pub fn keep_schemas(&self, hash: &str, schemas: &[u8]) -> io::Result<()> {
+        self.write(&schemas_name(hash)?, schemas)
+    }
+
+    /// Holds a directory for each archive of one release that was unpacked, named by its SHA-256.
+    pub(crate) fn shelf(&self, release: &Path) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join("packages").join(release))
+    }
+}
+
+fn schemas_name(hash: &str) -> io::Result<String> {
+    Ok(format!("schemas/{}", sha256(hash.as_bytes())?))
+}

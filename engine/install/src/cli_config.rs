@@ -1,0 +1,151 @@
+//! `.tofurc` or `.terraformrc`: where providers come from, and the tokens of registries.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use sluice_eval::{Diagnostics, constant};
+use sluice_module::ProviderSource;
+use sluice_syntax::{Block, Body, Diagnostic, Sources, Syntax, parse_file};
+use sluice_value::Value;
+use url::Url;
+
+use crate::variable;
+
+#[derive(Default)]
+pub struct CliConfig {
+    /// `None` if no file names any.
+    methods: Option<Vec<Method>>,
+    tokens: HashMap<String, String>,
+    /// By host, what its discovery would answer.
+    pub(crate) services: HashMap<String, Value>,
+}
+
+struct Method {
+    origin: Origin,
+    include: Vec<String>,
+    exclude: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Directory(PathBuf),
+    Mirror(Url),
+    Registry,
+}
+
+fn labels(kind: &str) -> Option<usize> {
+    match kind {
+        "credentials" | "host" | "credentials_helper" => Some(1),
+        "provider_installation" | "direct" | "filesystem_mirror" | "network_mirror" => Some(0),
+        "dev_overrides" | "oci_mirror" => Some(0),
+        _ => None,
+    }
+}
+
+fn value(body: &Body, name: &str) -> Result<Value, Diagnostics> {
+    body.expr(name).map_or(Ok(Value::tuple([])), |expr| constant(expr))
+}
+
+fn text(block: &Block, name: &str) -> Result<String, Diagnostics> {
+    let missing = || Diagnostic::error("Invalid CLI configuration", format!("{name} must be text.")).at(block.header());
+    Ok(value(&block.body, name)?.as_str().ok_or_else(missing)?.to_owned())
+}
+
+fn unsupported(block: &Block) -> Diagnostics {
+    let detail = format!("The embedded engine does not support {}. Remove it, or use OpenTofu.", block.kind);
+    Diagnostic::error("Unsupported CLI configuration", detail).at(block.header()).refusing().into()
+}
+
+/// `*` stands for any one part, and the host may be left out.
+fn matches(pattern: &str, source: &ProviderSource) -> bool {
+    let (pattern, public) = (pattern.to_lowercase(), ProviderSource::implied("").host);
+    let parts = pattern.rsplit('/').chain([&*public]);
+    let own = [&source.name, &source.namespace, &source.host];
+    own.into_iter().zip(parts).all(|(own, part)| part == "*" || part == &**own)
+}
+
+impl Method {
+    fn read(block: &Block) -> Result<Self, Diagnostics> {
+        let patterns = |name| {
+            value(&block.body, name).map(|it| it.parts().filter_map(Value::as_str).map(str::to_owned).collect())
+        };
+        let origin = match &*block.kind {
+            "direct" => Origin::Registry,
+            "filesystem_mirror" => Origin::Directory(text(block, "path")?.into()),
+            "network_mirror" => {
+                let url = Url::parse(&format!("{}/", text(block, "url")?.trim_end_matches('/')));
+                let invalid = |why: url::ParseError| Diagnostic::error("Invalid mirror address", why.to_string()).at(block.header());
+                Origin::Mirror(url.map_err(invalid)?)
+            }
+            _ => return Err(unsupported(block)),
+        };
+        Ok(Self { origin, include: patterns("include")?, exclude: patterns("exclude")? })
+    }
+
+    fn serves(&self, source: &ProviderSource) -> bool {
+        let any = |patterns: &[String]| patterns.iter().any(|it| matches(it, source));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+}
+
+impl CliConfig {
+    pub fn load(sources: &mut Sources) -> Result<Self, Diagnostics> {
+        let in_home = |name: &str| Some(variable("HOME")?.join(name)).filter(|it| it.exists());
+        let files = match variable("TF_CLI_CONFIG_FILE") {
+            Some(named) => vec![Some(named)],
+            None => vec![
+                [".tofurc", ".terraformrc", ".config/opentofu/tofurc"].into_iter().find_map(in_home),
+                in_home(".terraform.d/credentials.tfrc.json"),
+            ],
+        };
+        let mut config = Self::default();
+        files.into_iter().flatten().try_for_each(|path| config.add(&path, sources))?;
+        Ok(config)
+    }
+
+    fn add(&mut self, path: &Path, sources: &mut Sources) -> Result<(), Diagnostics> {
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).map_err(|why| {
+            Diagnostic::error("Unreadable CLI configuration", format!("{name}: {why}. Check TF_CLI_CONFIG_FILE."))
+        })?;
+        // An error would quote the line, and that may hold a token.
+        let blanked = bytes.iter().map(|it| if *it == b'\n' { b'\n' } else { b' ' });
+        let file = sources.add(&name, Vec::from_iter(blanked));
+        let (body, mut errors) = parse_file(Syntax::of(&name), file, &bytes);
+        for block in body.with_blocks(labels, &mut errors).blocks {
+            let host = block.labels.first().map(|it| it.to_lowercase()).unwrap_or_default();
+            match &*block.kind {
+                "credentials" => _ = self.tokens.insert(host, text(&block, "token")?),
+                "host" => _ = self.services.insert(host, value(&block.body, "services")?),
+                "credentials_helper" => return Err(unsupported(&block)),
+                "provider_installation" => {
+                    let blocks = block.body.with_blocks(labels, &mut errors).blocks;
+                    self.methods = Some(blocks.iter().map(Method::read).collect::<Result<_, _>>()?);
+                }
+                _ => {}
+            }
+        }
+        if errors.iter().any(Diagnostic::is_error) { Err(errors) } else { Ok(()) }
+    }
+
+    /// `-plugin-dir`.
+    pub fn use_only(&mut self, dirs: &[PathBuf]) {
+        let method = |dir: &PathBuf| Method { origin: Origin::Directory(dir.clone()), include: vec![], exclude: vec![] };
+        self.methods = Some(dirs.iter().map(method).collect());
+    }
+
+    pub(crate) fn origins(&self, source: &ProviderSource) -> Vec<Origin> {
+        if let Some(methods) = &self.methods {
+            return methods.iter().filter(|it| it.serves(source)).map(|it| it.origin.clone()).collect();
+        }
+        let usual = [Some("terraform.d/plugins".into()), variable("HOME").map(|it| it.join(".terraform.d/plugins"))];
+        let holding = usual.into_iter().flatten().filter(|dir| dir.join(source.to_string()).is_dir());
+        Some(Vec::from_iter(holding.map(Origin::Directory))).filter(|it| !it.is_empty()).unwrap_or(vec![Origin::Registry])
+    }
+
+    pub(crate) fn token(&self, host: &str) -> Option<String> {
+        let names = [host.to_owned(), host.replace('.', "_"), host.replace('-', "__").replace('.', "_")];
+        let inherited = names.iter().find_map(|name| std::env::var(format!("TF_TOKEN_{name}")).ok());
+        inherited.or_else(|| self.tokens.get(host).cloned())
+    }
+}

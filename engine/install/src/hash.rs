@@ -1,0 +1,47 @@
+//! The hashes of a lock file.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+pub fn sha256(source: impl Read) -> io::Result<String> {
+    let (mut source, mut hash) = (BufReader::with_capacity(1 << 18, source), Context::new(&SHA256));
+    while !source.fill_buf()?.is_empty() {
+        hash.update(source.buffer());
+        source.consume(source.buffer().len());
+    }
+    Ok(hex::encode(hash.finish()))
+}
+
+/// A line for each file, by name.
+fn listing(package: &Path, describe: impl Fn(&Path) -> io::Result<String>) -> io::Result<String> {
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(package).follow_links(true) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            let name = entry.path().strip_prefix(package).map_err(io::Error::other)?;
+            files.push((name.to_string_lossy().into_owned(), describe(entry.path())?));
+        }
+    }
+    files.sort();
+    Ok(files.iter().map(|(name, facts)| format!("{facts}  {name}\n")).collect())
+}
+
+/// The `h1:` hash of an unpacked provider.
+pub fn hash_package(package: &Path) -> io::Result<String> {
+    let listing = listing(package, |file| sha256(File::open(file)?))?;
+    Ok(format!("h1:{}", BASE64_STANDARD.encode(digest(&SHA256, listing.as_bytes()))))
+}
+
+/// Changes whenever a file does, since nobody can set the time of a file's last change of status.
+pub fn stamp(package: &Path) -> io::Result<String> {
+    let facts = |file: &Path| {
+        let it = file.metadata()?;
+        Ok(format!("{:?}", (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
+    };
+    sha256(listing(package, facts)?.as_bytes())
+}

@@ -1,0 +1,187 @@
+//! Modules from registries, git and archives, and the manifest that says where they lie.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+use sluice_module::tree::Remote;
+use sluice_syntax::Diagnostic;
+use sluice_versions::Constraints;
+
+use crate::module_source::{Origin, parse};
+use crate::registry::Versions;
+use crate::{Answer, Registries, clear, data_dir};
+
+#[derive(Default)]
+pub struct Modules {
+    entries: BTreeMap<String, Entry>,
+    /// Many calls often share a package.
+    fetched: Vec<(Origin, PathBuf)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Manifest {
+    modules: Vec<Entry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    key: String,
+    source: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    version: String,
+    dir: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    modules: Vec<Versions>,
+}
+
+#[derive(Deserialize)]
+struct Located {
+    location: String,
+}
+
+fn manifest_path() -> PathBuf {
+    data_dir().join("modules/modules.json")
+}
+
+fn understand(remote: &Remote) -> Result<(Origin, String, Constraints), Diagnostic> {
+    let (origin, within) = parse(remote.source).map_err(|what| {
+        Diagnostic::error("Unsupported module source", format!("The embedded engine does not support {what}.")).refusing()
+    })?;
+    let allowed = match (remote.version, &origin) {
+        (None, _) => Some(Constraints::default()),
+        (Some(text), Origin::Registry(..)) => Constraints::parse(text),
+        _ => None,
+    };
+    let detail = "Only a module from a registry has one, and it is written like \"~> 1.2\".";
+    Ok((origin, within, allowed.ok_or_else(|| Diagnostic::error("Invalid version constraint", detail))?))
+}
+
+impl Modules {
+    pub fn load() -> Self {
+        let manifest = fs::read(manifest_path()).ok().and_then(|it| serde_json::from_slice::<Manifest>(&it).ok());
+        let entries = manifest.unwrap_or_default().modules.into_iter().map(|it| (it.key.clone(), it));
+        Self { entries: entries.collect(), fetched: Vec::new() }
+    }
+
+    /// One that is installed.
+    pub fn find(&self, remote: &Remote) -> Result<PathBuf, Diagnostic> {
+        let (origin, within, allowed) = understand(remote)?;
+        let fits = |it: &&Entry| {
+            parse(&it.source).is_ok_and(|it| it == (origin.clone(), within.clone()))
+                && it.version.parse().map_or(remote.version.is_none(), |version| allowed.allows(&version))
+                && it.dir.is_dir()
+        };
+        let missing = || Diagnostic::error("Module not installed", "It is new, or its source or version has changed. Run init.");
+        self.entries.get(&remote.key).filter(fits).map(|it| it.dir.clone()).ok_or_else(missing)
+    }
+
+    pub fn install(&mut self, remote: &Remote, registries: &Registries) -> Result<PathBuf, Diagnostic> {
+        let (origin, within, allowed) = understand(remote)?;
+        let installed = self.fetch_version(remote, origin, &allowed, registries).and_then(|(package, version)| {
+            let dir = descend(package, &within)?;
+            let entry = Entry { key: remote.key.clone(), source: remote.source.to_owned(), version, dir: dir.clone() };
+            let inner = format!("{}.", remote.key);
+            self.entries.retain(|key, _| !key.starts_with(&inner));
+            self.entries.insert(remote.key.clone(), entry);
+            let manifest = Manifest { modules: self.entries.values().cloned().collect() };
+            fs::write(manifest_path(), serde_json::to_vec(&manifest)?)?;
+            Ok(dir)
+        });
+        installed.map_err(|why| {
+            let detail = format!("module.{}: {}.", remote.key, sluice_net::explain(&*why));
+            Diagnostic::error("Failed to download module", detail)
+        })
+    }
+
+    fn fetch_version(&mut self, remote: &Remote, origin: Origin, allowed: &Constraints, registries: &Registries) -> Answer<(PathBuf, String)> {
+        let home = data_dir().join("modules").join(&remote.key);
+        let Origin::Registry(host, path) = &origin else {
+            return self.fetch(origin, &home, registries).map(|()| (home, String::new()));
+        };
+        let base = registries.service(host, "modules.v1")?.join(&format!("{path}/"))?;
+        let listing: Listing = registries.json(registries.need(&base.join("versions")?, Some(host))?)?;
+        let versions = listing.modules.into_iter().take(1).flat_map(Versions::parsed);
+        let newest = versions.filter(|it| allowed.invites(&it.0)).max();
+        let (version, spelt) = newest.ok_or("no release has a version that is allowed")?;
+
+        let answer = registries.need(&base.join(&format!("{spelt}/download"))?, Some(host))?;
+        let url = answer.url().clone();
+        let mut location = match answer.headers().get("x-terraform-get") {
+            Some(header) => header.to_str()?.to_owned(),
+            None => registries.json::<Located>(answer)?.location,
+        };
+        if location.starts_with(['/', '.']) {
+            location = url.join(&location)?.into();
+        }
+        let (origin, within) = parse(&location).map_err(|what| format!("the embedded engine does not support {what}"))?;
+        self.fetch(origin, &home, registries)?;
+        Ok((descend(home, &within)?, version.to_string()))
+    }
+
+    fn fetch(&mut self, origin: Origin, home: &Path, registries: &Registries) -> Answer<()> {
+        clear(home)?;
+        match (&origin, self.fetched.iter().find(|it| it.0 == origin)) {
+            (_, Some((_, earlier))) => copy(earlier, home)?,
+            (Origin::Directory(path), _) => copy(Path::new(path), home)?,
+            (Origin::Archive(url, format), _) => format.unpack(registries.download(url, None)?, home)?,
+            (Origin::Git { url, reference, depth }, _) => clone(url, reference.as_deref(), *depth, home)?,
+            (Origin::Registry(..), _) => return Err("the registry points at a registry".into()),
+        }
+        self.fetched.push((origin, home.to_owned()));
+        Ok(())
+    }
+}
+
+/// `*` is the one directory that an archive of a repository holds.
+fn descend(package: PathBuf, within: &str) -> Answer<PathBuf> {
+    let parts = within.split('/').filter(|it| !matches!(*it, "" | "."));
+    parts.into_iter().try_fold(package, |dir, part| {
+        let inner = match part {
+            "*" => fs::read_dir(&dir)?.flatten().map(|it| it.path()).find(|it| it.is_dir()),
+            name => Some(dir.join(name)).filter(|it| it.is_dir()),
+        };
+        Ok(inner.ok_or_else(|| format!("the package has no directory {within}"))?)
+    })
+}
+
+fn copy(from: &Path, to: &Path) -> Answer<()> {
+    for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(|it| it.file_name() != ".git") {
+        let entry = entry?;
+        let target = to.join(entry.path().strip_prefix(from)?);
+        match entry.file_type() {
+            kind if kind.is_dir() || entry.depth() == 0 => fs::create_dir_all(target)?,
+            kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(entry.path())?, target)?,
+            _ => _ = fs::copy(entry.path(), target)?,
+        }
+    }
+    Ok(())
+}
+
+fn clone(url: &str, reference: Option<&str>, depth: Option<u32>, home: &Path) -> Answer<()> {
+    let run = |command: &mut Command| -> Answer<()> {
+        let output = command.env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).output();
+        let output = output.map_err(|why| format!("git cannot be run: {why}"))?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        if output.status.success() { Ok(()) } else { Err(format!("git says: {}", said.trim().trim_end_matches('.')).into()) }
+    };
+    let inside = |arguments: &[&str]| run(Command::new("git").current_dir(home).args(arguments));
+    let shallow = depth.into_iter().flat_map(|depth| {
+        [format!("--depth={depth}")].into_iter().chain(reference.map(|it| format!("--branch={it}")))
+    });
+    run(Command::new("git").args(["clone", "--quiet"]).args(shallow).args(["--", url]).arg(home))?;
+    if let Some(reference) = reference.filter(|_| depth.is_none()) {
+        inside(&["checkout", "--quiet", reference, "--"])?;
+    }
+    match home.join(".gitmodules").exists() {
+        true => inside(&["submodule", "--quiet", "update", "--init", "--recursive"]),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,198 @@
+//! Choosing a provider's version, and putting its package where a run finds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Seek;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use semver::Version;
+use sluice_module::{ProviderSource, Wanted};
+use sluice_syntax::Diagnostic;
+use sluice_versions::Constraints;
+
+use crate::archive::Format;
+use crate::hash::sha256;
+use crate::lock_file::Locked;
+use crate::sources::Offer;
+use crate::{Answer, Cache, LOCK_FILE, LockFile, Registries, clear, data_dir, platform};
+
+const MISMATCH: &str = "the package has none of the hashes in the lock file. If those are for \
+    another platform and you trust the package, delete the provider's block there and run init";
+
+/// What each module asks of each provider.
+pub type Requirements = BTreeMap<ProviderSource, Vec<Wanted>>;
+
+/// An installed provider whose hash is the locked one.
+pub struct Package {
+    pub program: PathBuf,
+    pub hash: String,
+}
+
+pub struct Installer<'a> {
+    pub registries: &'a Registries,
+    pub cache: &'a Cache,
+    pub upgrades: bool,
+    pub say: &'a dyn Fn(&str),
+}
+
+fn release(source: &ProviderSource, version: &Version) -> PathBuf {
+    [source.to_string(), version.to_string(), platform()].iter().collect()
+}
+
+fn home(source: &ProviderSource, version: &Version) -> PathBuf {
+    data_dir().join("providers").join(release(source, version))
+}
+
+fn together(wanted: &[Wanted]) -> Constraints {
+    wanted.iter().map(|it| it.constraints.clone()).fold(Constraints::default(), Constraints::and)
+}
+
+fn accepts(allowed: &BTreeSet<String>, own: &[&String]) -> bool {
+    allowed.is_empty() || own.iter().any(|hash| allowed.contains(*hash))
+}
+
+impl Package {
+    pub fn find(source: &ProviderSource, wanted: &[Wanted], locks: &LockFile, cache: &Cache) -> Result<Self, Diagnostic> {
+        let fail = |why: String| Diagnostic::error("Provider not installed", format!("{source}: {why}. Run init."));
+        let locked = locks.0.get(source).ok_or_else(|| fail(format!("it is not in {LOCK_FILE}")))?;
+        if !together(wanted).allows(&locked.version) {
+            return Err(fail(format!("the configuration does not allow the locked {}", locked.version)));
+        }
+        let package = Self::at(&home(source, &locked.version), &source.name, cache);
+        let package = package.map_err(|why| fail(format!("{} is not here: {why}", locked.version)))?;
+        match accepts(&locked.hashes, &[&package.hash]) {
+            true => Ok(package),
+            false => Err(fail("what is installed has none of the hashes in the lock file".into())),
+        }
+    }
+
+    pub fn at(dir: &Path, name: &str, cache: &Cache) -> std::io::Result<Self> {
+        let start = format!("terraform-provider-{name}");
+        let is_program = |path: &PathBuf| {
+            let rest = path.file_name().and_then(|it| it.to_str()?.strip_prefix(&start));
+            rest.is_some_and(|it| it.is_empty() || it.starts_with(['_', '.'])) && path.is_file()
+        };
+        let program = fs::read_dir(dir)?.flatten().map(|it| it.path()).filter(is_program).min();
+        let program = program.ok_or_else(|| std::io::Error::other(format!("the package has no {start}")))?;
+        Ok(Self { program, hash: cache.hash(dir)? })
+    }
+}
+
+impl Installer<'_> {
+    /// Gives the new lock file.
+    pub fn install(&self, needed: &Requirements, locks: &LockFile) -> Result<LockFile, Vec<Diagnostic>> {
+        let (mut new, mut errors) = (LockFile::default(), Vec::new());
+        for (source, wanted) in needed {
+            match self.one(source, wanted, locks.find(source)) {
+                Ok(locked) => _ = new.0.insert(source.clone(), locked),
+                Err(why) => {
+                    let error = Diagnostic::error("Failed to install provider", format!("{source}: {}.", sluice_net::explain(&*why)));
+                    errors.push(wanted.iter().take(1).map(|it| it.span).fold(error, Diagnostic::at));
+                }
+            }
+        }
+        if errors.is_empty() { Ok(new) } else { Err(errors) }
+    }
+
+    fn one(&self, source: &ProviderSource, wanted: &[Wanted], locked: Option<Locked>) -> Answer<Locked> {
+        let allowed = together(wanted);
+        let constraints = allowed.normalised();
+        let version = match locked.as_ref().filter(|_| !self.upgrades).map(|it| &it.version) {
+            Some(version) if allowed.allows(version) => version.clone(),
+            Some(version) => {
+                return Err(format!("the locked {version} does not match {constraints}. Run init -upgrade").into());
+            }
+            None => self.newest(source, &allowed, &constraints)?,
+        };
+        let mut hashes = locked.filter(|it| it.version == version).map(|it| it.hashes).unwrap_or_default();
+        let home = home(source, &version);
+        if self.cache.hash(&home).is_ok_and(|hash| hashes.contains(&hash)) {
+            (self.say)(&format!("- Using previously-installed {source} v{version}"));
+        } else {
+            (self.say)(&format!("- Installing {source} v{version}..."));
+            clear(&home)?;
+            let placed = self.place(source, &version, &hashes, &home);
+            hashes.extend(placed.inspect_err(|_| _ = clear(&home))?);
+        }
+        Ok(Locked { version, constraints, hashes })
+    }
+
+    fn newest(&self, source: &ProviderSource, allowed: &Constraints, text: &str) -> Answer<Version> {
+        let mut versions = Vec::new();
+        for origin in self.registries.config.origins(source) {
+            versions.extend(self.registries.versions(&origin, source)?);
+        }
+        let why = match versions.iter().max() {
+            Some(newest) => format!("no release matches {text:?}; the newest is {newest}"),
+            None => "no mirror or registry that is in use has it. Check its source in required_providers".into(),
+        };
+        Ok(versions.into_iter().filter(|it| allowed.invites(it)).max().ok_or(why)?)
+    }
+
+    /// Gives the hashes that the lock file is to have.
+    fn place(&self, source: &ProviderSource, version: &Version, locked: &BTreeSet<String>, home: &Path) -> Answer<BTreeSet<String>> {
+        let shelf = self.cache.shelf(&release(source, version));
+        if let Some((dir, hash)) = self.shelved(shelf.as_deref(), locked) {
+            std::os::unix::fs::symlink(dir, home)?;
+            return Ok([hash].into());
+        }
+        let origins = self.registries.config.origins(source);
+        let offer = origins.iter().find_map(|it| self.registries.offer(it, source, version).transpose());
+        let none = || format!("no mirror or registry that is in use has {version} for {}", platform());
+        let (mut hashes, mut promised) = (BTreeSet::new(), BTreeSet::new());
+        let (dir, sum) = match offer.ok_or_else(none)?? {
+            Offer::Unpacked(dir) => (dir, None),
+            Offer::Archive(path) => unpack(File::open(path)?, shelf, home)?,
+            Offer::Download(download) => {
+                (hashes, promised) = (download.signed, download.hashes);
+                match self.shelved(shelf.as_deref(), &promised) {
+                    Some((dir, _)) => (dir.clone(), dir.file_name().map(|it| it.to_string_lossy().into_owned())),
+                    None => unpack(self.registries.download(&download.url, download.host.as_deref())?, shelf, home)?,
+                }
+            }
+        };
+        let Package { program, hash } = Package::at(&dir, &source.name, self.cache)?;
+        let own = [&hash, &format!("zh:{}", sum.unwrap_or_default())];
+        if !accepts(&promised, &own) {
+            return Err("the download does not have the checksum that was promised".into());
+        }
+        if !accepts(locked, &own) {
+            return Err(MISMATCH.into());
+        }
+        if program.metadata()?.permissions().mode() & 0o111 == 0 {
+            fs::set_permissions(program, PermissionsExt::from_mode(0o755))?;
+        }
+        if dir != home {
+            std::os::unix::fs::symlink(dir, home)?;
+        }
+        hashes.insert(hash);
+        Ok(hashes)
+    }
+
+    /// A package in the cache that has one of `hashes`, with its `h1:` hash.
+    fn shelved(&self, shelf: Option<&Path>, hashes: &BTreeSet<String>) -> Option<(PathBuf, String)> {
+        fs::read_dir(shelf?).ok()?.flatten().find_map(|entry| {
+            let sum = format!("zh:{}", entry.file_name().to_str().filter(|it| !it.starts_with('.'))?);
+            let hash = self.cache.hash(&entry.path()).ok()?;
+            (hashes.contains(&sum) || hashes.contains(&hash)).then(|| (entry.path(), hash))
+        })
+    }
+}
+
+/// Onto the cache's shelf, or into `home` if that cannot be written to. With the archive's SHA-256.
+fn unpack(mut archive: File, shelf: Option<PathBuf>, home: &Path) -> Answer<(PathBuf, Option<String>)> {
+    archive.rewind()?;
+    let sum = sha256(&archive)?;
+    let stage = |shelf: &PathBuf| fs::create_dir_all(shelf).and_then(|()| tempfile::tempdir_in(shelf)).ok();
+    let Some((stage, shelf)) = shelf.as_ref().and_then(stage).zip(shelf) else {
+        return Format::Zip.unpack(archive, home).map(|()| (home.to_owned(), Some(sum)));
+    };
+    let dir = shelf.join(&sum);
+    if !dir.is_dir() {
+        Format::Zip.unpack(archive, stage.path())?;
+        // Another run may have been quicker.
+        fs::rename(stage.path(), &dir).or_else(|why| dir.is_dir().then_some(()).ok_or(why))?;
+    }
+    Ok((dir, Some(sum)))
+}

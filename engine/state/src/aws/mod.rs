@@ -1,0 +1,149 @@
+//! Signed requests to AWS.
+
+mod host;
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use bytes::Bytes;
+use http::{Request, Response};
+use reqsign_aws_v4::{
+    AssumeRoleCredentialProvider, Credential, DefaultCredentialProvider, RequestSigner,
+    SharedConfig, StaticCredentialProvider,
+};
+use reqsign_core::Signer;
+use tokio::runtime::Handle;
+
+use sluice_net::{Failure, Web, unexpected};
+use crate::{Result, Settings};
+
+/// These turn off checks that this engine does not make, or name services that it does not call.
+const WITHOUT_EFFECT: [&str; 5] = [
+    "skip_credentials_validation",
+    "skip_region_validation",
+    "skip_requesting_account_id",
+    "iam_endpoint",
+    "retry_mode",
+];
+
+pub struct Account {
+    web: Web,
+    region: String,
+    signer: Signer<Credential>,
+    endpoints: Settings,
+    profile_endpoint: Option<String>,
+}
+
+pub struct Service {
+    pub url: String,
+    web: Web,
+    signer: Signer<Credential>,
+}
+
+impl Account {
+    pub fn new(settings: &mut Settings, runtime: &Handle) -> Result<Self> {
+        settings.ignore(&WITHOUT_EFFECT);
+        let client = sluice_net::client().tls_danger_accept_invalid_certs(settings.flag("insecure", &[])?);
+        let web = Web {
+            runtime: runtime.clone(),
+            client: client.build().map_err(|why| settings.invalid(sluice_net::explain(&why)))?,
+            retries: settings.number("max_retries", &[])?.unwrap_or(5),
+            waits: Duration::from_millis(200)..=Duration::from_secs(5),
+        };
+        let context = host::context(web.clone(), settings)?;
+        let name = settings.text("profile", &[])?;
+        let shared = name.iter().fold(SharedConfig::new(), SharedConfig::with_profile);
+        let profile = runtime.block_on(shared.load(&context));
+        let profile = profile.map_err(|why| settings.invalid(format!("The AWS profile: {why}.")))?;
+        let region = settings.text("region", &["AWS_REGION", "AWS_DEFAULT_REGION"])?;
+        let region = region.or(profile.region().map(str::to_owned));
+        let region = region.ok_or_else(|| settings.invalid("region or AWS_REGION must be set."))?;
+
+        let mut chain = DefaultCredentialProvider::builder();
+        // A profile that is named outranks the environment.
+        if let Some(name) = name {
+            chain = chain.with_profile(name).no_env();
+        }
+        if settings.flag("skip_metadata_api_check", &[])? {
+            chain = chain.no_imds();
+        }
+        let mut signer = Signer::new(context, chain.build(), RequestSigner::new("sts", &region));
+        let token = settings.text("token", &[])?;
+        if let Some((id, key)) = settings.text("access_key", &[])?.zip(settings.text("secret_key", &[])?) {
+            let fixed = StaticCredentialProvider::new(&id, &key);
+            signer = signer.with_credential_provider(token.iter().fold(fixed, |it, token| it.with_session_token(token)));
+        }
+        let (endpoints, profile_endpoint) =
+            (settings.nested("endpoints")?, profile.endpoint_url().map(str::to_owned));
+        let mut account = Self { web, region, signer, endpoints, profile_endpoint };
+        account.assume_role(settings).map(|()| account)
+    }
+
+    fn assume_role(&mut self, settings: &mut Settings) -> Result<()> {
+        let mut role = settings.nested("assume_role")?;
+        let sts = self.service("sts", settings.text("sts_endpoint", &[])?)?;
+        let mut either = |name| Ok(role.text(name, &[])?.or(settings.text(name, &[])?));
+        let [arn, session, external_id]: [Result<_>; 3] =
+            ["role_arn", "session_name", "external_id"].map(&mut either);
+        let Some(arn) = arn? else { return role.finish() };
+        let mut assumed = AssumeRoleCredentialProvider::new(arn, sts.signer)
+            .with_sts_endpoint(sts.url)
+            .with_role_session_name(session?.unwrap_or("sluice".into()))
+            .with_policy_arns(role.texts("policy_arns")?)
+            .with_tags(role.map("tags")?);
+        assumed = external_id?.into_iter().fold(assumed, |it, id| it.with_external_id(id));
+        assumed = role.text("policy", &[])?.into_iter().fold(assumed, |it, text| it.with_policy(text));
+        if let Some(text) = role.text("duration", &[])? {
+            let seconds = humantime::parse_duration(&text).ok().and_then(|it| it.as_secs().try_into().ok());
+            let seconds = seconds.ok_or_else(|| role.invalid("duration must be like 1h30m."))?;
+            assumed = assumed.with_duration_seconds(seconds);
+        }
+        self.signer = self.signer.clone().with_credential_provider(assumed);
+        role.finish()
+    }
+
+    /// `endpoint` is from the older setting for this one service.
+    pub fn service(&mut self, name: &str, endpoint: Option<String>) -> Result<Service> {
+        let upper = name.to_uppercase();
+        let variables = [&format!("AWS_ENDPOINT_URL_{upper}"), &format!("AWS_{upper}_ENDPOINT"), "AWS_ENDPOINT_URL"];
+        let suffix = if self.region.starts_with("cn-") { ".cn" } else { "" };
+        let url = endpoint.or(self.endpoints.text(name, &variables)?).or(self.profile_endpoint.clone());
+        let url = url.unwrap_or(format!("{name}.{}.amazonaws.com{suffix}", self.region));
+        let scheme = if url.contains("://") { "" } else { "https://" };
+        Ok(Service {
+            url: format!("{scheme}{}", url.trim_end_matches('/')),
+            web: self.web.clone(),
+            signer: self.signer.clone().with_request_signer(RequestSigner::new(name, &self.region)),
+        })
+    }
+}
+
+impl Service {
+    pub fn send(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> std::result::Result<Response<Bytes>, Failure> {
+        let request = request.header("x-amz-content-sha256", hex::encode(digest(&SHA256, &body)));
+        let (mut parts, body) = request.body(Bytes::from(body))?.into_parts();
+        self.web.runtime.block_on(self.signer.sign(&mut parts, None))?;
+        self.web.send(&Request::from_parts(parts, body))
+    }
+
+    /// For a service that speaks JSON.
+    pub fn call(
+        &self,
+        target: &str,
+        version: &str,
+        request: &serde_json::Value,
+    ) -> std::result::Result<serde_json::Value, Failure> {
+        let post = Request::post(format!("{}/", self.url))
+            .header("x-amz-target", target)
+            .header("content-type", format!("application/x-amz-json-{version}"));
+        let answer = self.send(post, request.to_string().into())?;
+        match answer.status().is_success() {
+            true => Ok(serde_json::from_slice(answer.body())?),
+            false => Err(unexpected(&answer)),
+        }
+    }
+}

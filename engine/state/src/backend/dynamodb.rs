@@ -1,0 +1,70 @@
+//! A table that holds the locks of states in S3, and their digests.
+
+use serde_json::{Value, json};
+
+use super::{Answer, check_holder};
+use crate::LockInfo;
+use crate::aws::Service;
+
+pub struct Table {
+    pub service: Service,
+    pub name: String,
+    /// The bucket and the key of the state.
+    pub path: String,
+}
+
+impl Table {
+    fn call(&self, action: &str, mut request: Value) -> Answer<Value> {
+        request["TableName"] = self.name.as_str().into();
+        self.service.call(&format!("DynamoDB_20120810.{action}"), "1.0", &request)
+    }
+
+    fn get(&self, id: &str, attribute: &str) -> Answer<Option<String>> {
+        let request = json!({ "Key": { "LockID": { "S": id } }, "ConsistentRead": true });
+        Ok(self.call("GetItem", request)?["Item"][attribute]["S"].as_str().map(str::to_owned))
+    }
+
+    pub fn lock(&self, info: &LockInfo) -> Answer<Option<LockInfo>> {
+        let request = json!({
+            "Item": { "LockID": { "S": self.path }, "Info": { "S": info.json() } },
+            "ConditionExpression": "attribute_not_exists(LockID)",
+        });
+        match self.call("PutItem", request) {
+            Err(why) if why.to_string().contains("ConditionalCheckFailed") => {
+                let holder = self.get(&self.path, "Info")?.unwrap_or_default();
+                Ok(Some(LockInfo::parse(holder.as_bytes())).filter(|it| it.id != info.id))
+            }
+            put => put.map(|_| None),
+        }
+    }
+
+    pub fn unlock(&self, info: &LockInfo) -> Answer<()> {
+        let holder = self.get(&self.path, "Info")?.ok_or("the table holds no lock")?;
+        check_holder(&LockInfo::parse(holder.as_bytes()), info)?;
+        let request = json!({
+            "Key": { "LockID": { "S": self.path } },
+            "ConditionExpression": "Info = :info",
+            "ExpressionAttributeValues": { ":info": { "S": holder } },
+        });
+        self.call("DeleteItem", request).map(drop)
+    }
+
+    pub fn digest_id(&self) -> String {
+        format!("{}-md5", self.path)
+    }
+
+    pub fn digest(&self) -> Answer<Option<String>> {
+        self.get(&self.digest_id(), "Digest")
+    }
+
+    pub fn set_digest(&self, digest: Option<String>) -> Answer<()> {
+        let id = json!({ "S": self.digest_id() });
+        match digest {
+            Some(digest) => {
+                self.call("PutItem", json!({ "Item": { "LockID": id, "Digest": { "S": digest } } }))
+            }
+            None => self.call("DeleteItem", json!({ "Key": { "LockID": id } })),
+        }
+        .map(drop)
+    }
+}

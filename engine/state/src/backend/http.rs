@@ -1,0 +1,150 @@
+//! A REST service, such as GitLab's.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
+use tokio::runtime::Handle;
+use url::Url;
+
+use super::{Answer, Backend, md5};
+use sluice_net::{Web, unexpected};
+use crate::{LockInfo, Result, Settings};
+
+const NO_WORKSPACES: &str = "the http backend has no workspaces";
+
+pub struct Http {
+    web: Web,
+    headers: HeaderMap,
+    update: (Method, Url),
+    lock: Option<(Method, Url)>,
+    unlock: Option<(Method, Url)>,
+}
+
+/// Each setting has a variable of the same name.
+fn setting(settings: &mut Settings, name: &str) -> Result<Option<String>> {
+    settings.text(name, &[&format!("TF_HTTP_{}", name.to_uppercase())])
+}
+
+fn route(
+    settings: &mut Settings,
+    [address, method, default]: [&str; 3],
+) -> Result<Option<(Method, Url)>> {
+    let verb = setting(settings, method)?.unwrap_or(default.into()).parse().ok();
+    let Some(url) = setting(settings, address)? else { return Ok(None) };
+    let url = Url::parse(&url).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+    let detail = format!("{address} must be an http or https URL, and {method} a method.");
+    verb.zip(url).map(Some).ok_or_else(|| settings.invalid(detail))
+}
+
+fn headers(settings: &mut Settings) -> Result<HeaderMap> {
+    let mut all = settings.map("headers")?;
+    let password = setting(settings, "password")?.unwrap_or_default();
+    all.extend(setting(settings, "username")?.map(|name| {
+        let pair = BASE64_STANDARD.encode(format!("{name}:{password}"));
+        ("authorization".to_owned(), format!("Basic {pair}"))
+    }));
+    let header = |(name, value): (String, String)| {
+        let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+        header.ok_or_else(|| settings.invalid(format!("{name:?} cannot be sent as a header.")))
+    };
+    all.into_iter().map(header).collect()
+}
+
+fn client(settings: &mut Settings) -> Result<reqwest::Client> {
+    let is_trusting = settings.flag("skip_cert_verification", &[])?;
+    let authority = setting(settings, "client_ca_certificate_pem")?;
+    let certificate = setting(settings, "client_certificate_pem")?;
+    let key = setting(settings, "client_private_key_pem")?.unwrap_or_default();
+    let build = || {
+        let mut builder = sluice_net::client().tls_danger_accept_invalid_certs(is_trusting);
+        if let Some(pem) = authority {
+            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
+        }
+        if let Some(pem) = certificate {
+            builder = builder.identity(reqwest::Identity::from_pem(format!("{pem}\n{key}").as_bytes())?);
+        }
+        builder.build()
+    };
+    build().map_err(|why| settings.invalid(format!("TLS cannot be set up: {}.", sluice_net::explain(&why))))
+}
+
+impl Http {
+    pub fn new(settings: &mut Settings, workspace: &str, runtime: &Handle) -> Result<Self> {
+        if workspace != "default" {
+            return Err(settings.invalid(format!("The selected workspace is {workspace}, but {NO_WORKSPACES}.")));
+        }
+        let mut seconds = |name: &str, default| {
+            let number = settings.number(name, &[&format!("TF_HTTP_{}", name.to_uppercase())]);
+            number.map(|it| Duration::from_secs(it.unwrap_or(default).into()))
+        };
+        let waits = seconds("retry_wait_min", 1)?..=seconds("retry_wait_max", 30)?;
+        let retries = settings.number("retry_max", &["TF_HTTP_RETRY_MAX"])?.unwrap_or(2);
+        Ok(Self {
+            web: Web { runtime: runtime.clone(), client: client(settings)?, retries, waits },
+            headers: headers(settings)?,
+            update: route(settings, ["address", "update_method", "POST"])?
+                .ok_or_else(|| settings.invalid("address must be set."))?,
+            lock: route(settings, ["lock_address", "lock_method", "LOCK"])?,
+            unlock: route(settings, ["unlock_address", "unlock_method", "UNLOCK"])?,
+        })
+    }
+
+    fn send(&self, method: &Method, url: &Url, body: Vec<u8>) -> Answer<Response<Bytes>> {
+        let mut request = Request::builder().method(method).uri(url.as_str());
+        if !body.is_empty() {
+            request = request
+                .header("content-type", "application/json")
+                .header("content-md5", BASE64_STANDARD.encode(md5(&body)));
+        }
+        let mut request = request.body(body.into())?;
+        request.headers_mut().extend(self.headers.clone());
+        self.web.send(&request)
+    }
+}
+
+impl Backend for Http {
+    fn read(&mut self) -> Answer<Option<Vec<u8>>> {
+        let answer = self.send(&Method::GET, &self.update.1, Vec::new())?;
+        match answer.status().as_u16() {
+            200 => Ok(Some(answer.into_body().into())),
+            204 | 404 => Ok(None),
+            _ => Err(unexpected(&answer)),
+        }
+    }
+
+    fn write(&mut self, bytes: Vec<u8>, held: Option<&LockInfo>) -> Answer<()> {
+        let mut url = self.update.1.clone();
+        if let Some(held) = held.filter(|_| self.lock.is_some()) {
+            url.query_pairs_mut().append_pair("ID", &held.id);
+        }
+        let answer = self.send(&self.update.0, &url, bytes)?;
+        matches!(answer.status().as_u16(), 200 | 201 | 204).then_some(()).ok_or_else(|| unexpected(&answer))
+    }
+
+    fn lock(&mut self, info: &mut LockInfo) -> Answer<Option<LockInfo>> {
+        let Some((method, url)) = &self.lock else { return Ok(None) };
+        let answer = self.send(method, url, info.json().into())?;
+        match answer.status().as_u16() {
+            200 => Ok(None),
+            // A second try meets the lock that the first one took.
+            409 | 423 => Ok(Some(LockInfo::parse(answer.body())).filter(|it| it.id != info.id)),
+            _ => Err(unexpected(&answer)),
+        }
+    }
+
+    fn unlock(&mut self, info: &LockInfo) -> Answer<()> {
+        let Some((method, url)) = &self.unlock else { return Ok(()) };
+        let answer = self.send(method, url, info.json().into())?;
+        (answer.status() == 200).then_some(()).ok_or_else(|| unexpected(&answer))
+    }
+
+    fn workspaces(&mut self) -> Answer<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn delete(&mut self) -> Answer<()> {
+        Err(NO_WORKSPACES.into())
+    }
+}

@@ -1,0 +1,230 @@
+//! An object in S3, locked by a file beside it, by DynamoDB, or by both.
+
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use tokio::runtime::Handle;
+
+use super::dynamodb::Table;
+use super::{Answer, Backend, check_holder, md5};
+use crate::aws::{Account, Service};
+use sluice_net::unexpected;
+use crate::{LockInfo, Result, Settings};
+
+const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
+const TIME_TO_AGREE: Duration = Duration::from_secs(10);
+
+pub struct S3 {
+    service: Service,
+    /// Of the bucket.
+    url: String,
+    /// The bucket and the key, as a lock names them.
+    path: String,
+    key: String,
+    default_key: String,
+    /// Of the other workspaces' keys, with its slash.
+    prefix: String,
+    /// For each upload.
+    headers: Vec<(&'static str, String)>,
+    has_lock_file: bool,
+    table: Option<Table>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listing {
+    #[serde(default)]
+    contents: Vec<Listed>,
+    next_continuation_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    key: String,
+}
+
+fn upload_headers(settings: &mut Settings) -> Result<Vec<(&'static str, String)>> {
+    let mut headers = Vec::from_iter(settings.text("acl", &[])?.map(|acl| ("x-amz-acl", acl)));
+    match (settings.flag("encrypt", &[])?, settings.text("kms_key_id", &[])?) {
+        (true, Some(key)) => headers.extend([
+            ("x-amz-server-side-encryption", "aws:kms".into()),
+            ("x-amz-server-side-encryption-aws-kms-key-id", key),
+        ]),
+        (true, None) => headers.push(("x-amz-server-side-encryption", "AES256".into())),
+        (false, _) => {}
+    }
+    if std::env::var_os("AWS_SSE_CUSTOMER_KEY").is_some() {
+        let detail = "The embedded engine does not support AWS_SSE_CUSTOMER_KEY. Use OpenTofu for this project.";
+        return Err(settings.invalid(detail).refusing());
+    }
+    Ok(headers)
+}
+
+impl S3 {
+    pub fn new(settings: &mut Settings, workspace: &str, runtime: &Handle) -> Result<Self> {
+        let (bucket, default_key) = (settings.required("bucket", &[])?, settings.required("key", &[])?);
+        if default_key.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            let detail = "The embedded engine needs a key with no empty part, and none that is . or ..";
+            return Err(settings.invalid(detail).refusing());
+        }
+        let prefix = settings.take("workspace_key_prefix", &sluice_value::Type::String)?;
+        let prefix = match prefix.as_ref().and_then(|it| it.as_str()).unwrap_or("env:") {
+            "" => String::new(),
+            prefix => format!("{prefix}/"),
+        };
+        let key = match workspace {
+            "default" => default_key.clone(),
+            _ => format!("{prefix}{workspace}/{default_key}"),
+        };
+        let mut account = Account::new(settings, runtime)?;
+        let service = account.service("s3", settings.text("endpoint", &[])?)?;
+        let tables = account.service("dynamodb", settings.text("dynamodb_endpoint", &[])?)?;
+        let is_in_path = settings.flag("use_path_style", &[])? | settings.flag("force_path_style", &[])?;
+        let is_name = url::Url::parse(&service.url).is_ok_and(|it| it.domain().is_some());
+        let url = match is_in_path || !is_name || bucket.contains('.') {
+            true => format!("{}/{bucket}", service.url),
+            false => service.url.replacen("://", &format!("://{bucket}."), 1),
+        };
+        let path = format!("{bucket}/{key}");
+        settings.ignore(&["skip_s3_checksum"]);
+        let table = settings.text("dynamodb_table", &[])?;
+        Ok(Self {
+            headers: upload_headers(settings)?,
+            has_lock_file: settings.flag("use_lockfile", &[])?,
+            table: table.map(|name| Table { service: tables, name, path: path.clone() }),
+            service,
+            url,
+            path,
+            key,
+            default_key,
+            prefix,
+        })
+    }
+
+    fn request(&self, method: Method, key: &str) -> http::request::Builder {
+        Request::builder().method(method).uri(format!("{}/{}", self.url, utf8_percent_encode(key, IN_PATH)))
+    }
+
+    fn get(&self, key: &str) -> Answer<Option<Vec<u8>>> {
+        let answer = self.service.send(self.request(Method::GET, key), Vec::new())?;
+        match answer.status().as_u16() {
+            200 => Ok(Some(answer.into_body().into())),
+            404 if String::from_utf8_lossy(answer.body()).contains("NoSuchKey") => Ok(None),
+            _ => Err(unexpected(&answer)),
+        }
+    }
+
+    fn put(&self, request: http::request::Builder, bytes: Vec<u8>) -> Answer<Response<Bytes>> {
+        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
+        let request = request
+            .header("content-type", "application/json")
+            .header("content-md5", BASE64_STANDARD.encode(md5(&bytes)));
+        self.service.send(request, bytes)
+    }
+
+    fn remove(&self, key: &str) -> Answer<()> {
+        succeeded(self.service.send(self.request(Method::DELETE, key), Vec::new())?).map(drop)
+    }
+
+    fn lock_key(&self) -> String {
+        format!("{}.tflock", self.key)
+    }
+
+    fn put_lock_file(&self, info: &LockInfo) -> Answer<Option<LockInfo>> {
+        let request = self.request(Method::PUT, &self.lock_key()).header("if-none-match", "*");
+        let answer = self.put(request, info.json().into())?;
+        if !matches!(answer.status().as_u16(), 409 | 412) {
+            return succeeded(answer).map(|_| None);
+        }
+        let holder = LockInfo::parse(&self.get(&self.lock_key())?.unwrap_or_default());
+        Ok(Some(holder).filter(|it| it.id != info.id))
+    }
+
+    fn remove_lock_file(&self, info: &LockInfo) -> Answer<()> {
+        if !self.has_lock_file {
+            return Ok(());
+        }
+        let holder = self.get(&self.lock_key())?.ok_or("there is no lock file")?;
+        check_holder(&LockInfo::parse(&holder), info)?;
+        self.remove(&self.lock_key())
+    }
+}
+
+fn succeeded(answer: Response<Bytes>) -> Answer<Bytes> {
+    if answer.status().is_success() { Ok(answer.into_body()) } else { Err(unexpected(&answer)) }
+}
+
+impl Backend for S3 {
+    fn read(&mut self) -> Answer<Option<Vec<u8>>> {
+        let start = Instant::now();
+        loop {
+            let bytes = self.get(&self.key)?;
+            let Some(table) = &self.table else { return Ok(bytes) };
+            let digest = bytes.as_deref().map(|it| hex::encode(md5(it)));
+            if table.digest()?.is_none_or(|expected| Some(expected) == digest) {
+                return Ok(bytes);
+            }
+            if start.elapsed() > TIME_TO_AGREE {
+                return Err(format!(
+                    "the state in S3 is not the one whose digest is in DynamoDB. If you have \
+                     checked that it is the right one, delete the item {}",
+                    table.digest_id()
+                )
+                .into());
+            }
+            std::thread::sleep(TIME_TO_AGREE / 5);
+        }
+    }
+
+    fn write(&mut self, bytes: Vec<u8>, _: Option<&LockInfo>) -> Answer<()> {
+        let digest = hex::encode(md5(&bytes));
+        succeeded(self.put(self.request(Method::PUT, &self.key), bytes)?)?;
+        self.table.as_ref().map_or(Ok(()), |table| table.set_digest(Some(digest)))
+    }
+
+    fn lock(&mut self, info: &mut LockInfo) -> Answer<Option<LockInfo>> {
+        info.path = self.path.clone();
+        if self.has_lock_file
+            && let Some(holder) = self.put_lock_file(info)?
+        {
+            return Ok(Some(holder));
+        }
+        let holder = self.table.as_ref().map_or(Ok(None), |table| table.lock(info));
+        if !matches!(holder, Ok(None)) {
+            self.remove_lock_file(info)?;
+        }
+        holder
+    }
+
+    fn unlock(&mut self, info: &LockInfo) -> Answer<()> {
+        let from_table = self.table.as_ref().map_or(Ok(()), |table| table.unlock(info));
+        self.remove_lock_file(info).and(from_table)
+    }
+
+    fn workspaces(&mut self) -> Answer<Vec<String>> {
+        let (mut names, mut page) = (Vec::new(), String::new());
+        loop {
+            let prefix = utf8_percent_encode(&self.prefix, IN_QUERY);
+            let request = Request::get(format!("{}/?{page}list-type=2&prefix={prefix}", self.url));
+            let body = succeeded(self.service.send(request, Vec::new())?)?;
+            let listing: Listing = quick_xml::de::from_reader(&body[..])?;
+            names.extend(listing.contents.iter().filter_map(|it| {
+                let (name, key) = it.key.strip_prefix(&self.prefix)?.split_once('/')?;
+                (key == self.default_key).then(|| name.to_owned())
+            }));
+            let Some(token) = listing.next_continuation_token else { return Ok(names) };
+            page = format!("continuation-token={}&", utf8_percent_encode(&token, IN_QUERY));
+        }
+    }
+
+    fn delete(&mut self) -> Answer<()> {
+        self.remove(&self.key)?;
+        self.table.as_ref().map_or(Ok(()), |table| table.set_digest(None))
+    }
+}

@@ -1,0 +1,174 @@
+//! The `encryption` block, and `TF_ENCRYPTION`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sluice_eval::Diagnostics;
+use sluice_syntax::{Body, Diagnostic, Expr, Kind, Span};
+use sluice_value::{Text, Type, Value};
+use tokio::runtime::Handle;
+
+use super::keys::Keys;
+use super::{Cipher, Method};
+use crate::Settings;
+
+type Read<T> = Result<T, Diagnostics>;
+
+#[derive(Clone, Default)]
+pub struct Encryption {
+    pub state: Cipher,
+    pub plan: Cipher,
+    remote_default: Cipher,
+    /// By the address of a `terraform_remote_state`, less its type.
+    remote: BTreeMap<Text, Cipher>,
+}
+
+struct Reader<'a> {
+    /// Each block by its kind and labels, with later ones merged in.
+    blocks: BTreeMap<Vec<Text>, Body>,
+    keys: BTreeMap<Vec<Text>, Arc<Keys>>,
+    evaluate: &'a dyn Fn(&Expr) -> Read<Value>,
+    runtime: &'a Handle,
+}
+
+fn labels(kind: &str) -> Option<usize> {
+    match kind {
+        "key_provider" | "method" => Some(2),
+        "remote_state_data_source" => Some(1),
+        "state" | "plan" | "remote_state_data_sources" | "default" => Some(0),
+        _ => None,
+    }
+}
+
+fn invalid(span: Span, detail: impl Into<String>) -> Diagnostics {
+    Diagnostic::error("Invalid encryption", detail).at(span).into()
+}
+
+/// Takes an argument that names another block out of `body`. JSON may wrap it in `${}`.
+fn take_name(body: &mut Body, argument: &str) -> Read<(Vec<Text>, Span)> {
+    let place = body.attributes.iter().position(|it| &*it.name == argument);
+    let place = place.ok_or_else(|| invalid(body.span, format!("{argument} must be set.")))?;
+    let written = body.attributes.remove(place).value;
+    let mut expr = &*written;
+    while let Kind::JsonString(_, inner) | Kind::Wrapped(inner) = &expr.kind {
+        expr = inner;
+    }
+    let expr = if expr.as_text().is_some() { written.unquoted() } else { expr.clone() };
+    let name = match &expr.kind {
+        Kind::Reference(root, steps) => {
+            [Some(root)].into_iter().chain(steps.iter().map(|it| it.attribute())).map(Option::<&Text>::cloned).collect()
+        }
+        _ => None,
+    };
+    let detail = format!("The embedded engine needs {argument} to name a block, with nothing to compute.");
+    let refusal = Diagnostic::error("Unsupported encryption", detail).at(written.span).refusing();
+    Ok((name.ok_or(refusal)?, written.span))
+}
+
+impl Encryption {
+    /// A later body overrides an earlier one.
+    pub fn read(
+        bodies: &[&Body],
+        evaluate: &dyn Fn(&Expr) -> Read<Value>,
+        runtime: &Handle,
+    ) -> Read<Self> {
+        let mut reader = Reader { blocks: BTreeMap::new(), keys: BTreeMap::new(), evaluate, runtime };
+        bodies.iter().try_for_each(|body| reader.merge(body))?;
+        let mut all = Self::default();
+        for (name, body) in reader.blocks.clone() {
+            match &*name[0] {
+                "state" => all.state = reader.cipher(body)?,
+                "plan" => all.plan = reader.cipher(body)?,
+                "default" => all.remote_default = reader.cipher(body)?,
+                "remote_state_data_source" => _ = all.remote.insert(name[1].clone(), reader.cipher(body)?),
+                _ => {}
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn remote(&self, name: &str) -> Cipher {
+        self.remote.get(name).unwrap_or(&self.remote_default).clone()
+    }
+}
+
+impl Reader<'_> {
+    fn merge(&mut self, body: &Body) -> Read<()> {
+        let mut errors = Vec::new();
+        let body = body.with_blocks(labels, &mut errors);
+        if let Some(stranger) = body.attributes.first() {
+            errors.extend(invalid(stranger.name.span, format!("{} is not expected here.", stranger.name)));
+        }
+        for block in &body.blocks {
+            if labels(&block.kind) != Some(block.labels.len()) {
+                return Err(invalid(block.header(), format!("{} is not expected here, or not with these labels.", block.kind)));
+            }
+            if &*block.kind == "remote_state_data_sources" {
+                self.merge(&block.body)?;
+                continue;
+            }
+            let name = [&block.kind].into_iter().chain(&block.labels).map(|it| it.text.clone());
+            let (own, new) = (self.blocks.entry(name.collect()).or_default(), &block.body);
+            own.attributes.retain(|it| new.get(&it.name).is_none());
+            own.blocks.retain(|it| new.blocks_of(&it.kind).next().is_none());
+            own.attributes.extend_from_slice(&new.attributes);
+            own.blocks.extend_from_slice(&new.blocks);
+            own.span = block.header();
+        }
+        if errors.is_empty() { Ok(()) } else { Err(errors) }
+    }
+
+    fn find(&self, kind: &str, (name, span): &(Vec<Text>, Span)) -> Read<Body> {
+        let body = self.blocks.get(name).filter(|_| &*name[0] == kind).cloned();
+        body.ok_or_else(|| invalid(*span, format!("There is no {kind} block {}.", name.join("."))))
+    }
+
+    fn cipher(&mut self, body: Body) -> Read<Cipher> {
+        let mut errors = Vec::new();
+        let mut body = body.with_blocks(|kind| (kind == "fallback").then_some(0), &mut errors);
+        let (name, span) = (take_name(&mut body, "method")?, body.span);
+        let mut methods = vec![self.method(&name)?];
+        for fallback in Vec::from_iter(body.blocks.extract_if(.., |it| &*it.kind == "fallback")) {
+            methods.extend(self.cipher((*fallback.body).clone())?.0);
+        }
+        let mut rest = Settings::read(&body, self.evaluate)?;
+        if rest.flag("enforced", &[])? && methods.iter().any(|it| matches!(it, Method::Plain)) {
+            return Err(invalid(span, "With enforced, no method may be \"unencrypted\"."));
+        }
+        errors.extend(rest.finish().err());
+        if errors.is_empty() { Ok(Cipher(methods)) } else { Err(errors) }
+    }
+
+    fn method(&mut self, name: &(Vec<Text>, Span)) -> Read<Method> {
+        let mut body = self.find("method", name)?;
+        match &*name.0[1] {
+            "unencrypted" => return Ok(Method::Plain),
+            "aes_gcm" => {}
+            other => {
+                let detail = format!("The embedded engine has aes_gcm and unencrypted, and not {other}.");
+                return Err(Diagnostic::error("Unsupported method", detail).at(body.span).refusing().into());
+            }
+        }
+        let keys = self.keys(&take_name(&mut body, "keys")?)?;
+        let mut rest = Settings::read(&body, self.evaluate)?;
+        let aad = rest.take("aad", &Type::list(Type::Number))?;
+        let byte = |it: &Value| u8::try_from(it.as_number()?.to_i64()?).ok();
+        let aad: Option<_> = aad.iter().flat_map(Value::parts).map(byte).collect();
+        let aad = aad.ok_or_else(|| rest.invalid("aad must be a list of bytes."))?;
+        rest.finish()?;
+        Ok(Method::AesGcm { keys, aad })
+    }
+
+    fn keys(&mut self, name: &(Vec<Text>, Span)) -> Read<Arc<Keys>> {
+        if let Some(keys) = self.keys.get(&name.0) {
+            return Ok(keys.clone());
+        }
+        let body = self.find("key_provider", name)?;
+        if let Some(chain) = body.get("chain") {
+            let detail = "The embedded engine does not chain key providers. Use OpenTofu for this project.";
+            return Err(Diagnostic::error("Unsupported encryption", detail).at(chain.name.span).refusing().into());
+        }
+        let keys = Keys::new(&name.0[1], &name.0[2], Settings::read(&body, self.evaluate)?, self.runtime)?;
+        Ok(self.keys.entry(name.0.clone()).or_insert(keys.into()).clone())
+    }
+}

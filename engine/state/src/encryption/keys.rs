@@ -1,0 +1,142 @@
+//! Key providers. Each stores beside the data what it needs to get the same key again.
+
+use std::num::NonZeroU32;
+use std::sync::Mutex;
+
+use aws_lc_rs::pbkdf2;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sluice_syntax::Diagnostic;
+use tokio::runtime::Handle;
+
+use crate::Settings;
+use crate::aws::{Account, Service};
+use sluice_net::Failure;
+
+const LEAST_ITERATIONS: u32 = 200_000;
+/// These two come from the file, which must not be able to ask for any amount of work.
+const MOST_ITERATIONS: u32 = 100_000_000;
+const LONGEST_KEY: u32 = 64;
+const SHORTEST_PASSPHRASE: usize = 16;
+
+/// What is stored, and the key.
+type Pair = (Vec<u8>, Vec<u8>);
+
+pub struct Keys {
+    /// The name of what it stores.
+    pub label: String,
+    source: Source,
+    /// One key serves all writes of a run.
+    fresh: Mutex<Option<Pair>>,
+}
+
+enum Source {
+    Passphrase { passphrase: String, salt_length: u32, recipe: Recipe },
+    Kms { service: Service, key_id: String, spec: String },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Recipe {
+    salt: String,
+    iterations: u32,
+    hash_function: String,
+    key_length: u32,
+}
+
+impl Recipe {
+    fn derive(&self, passphrase: &str) -> Result<Vec<u8>, Failure> {
+        let algorithm = match &*self.hash_function {
+            "sha256" => pbkdf2::PBKDF2_HMAC_SHA256,
+            "sha512" => pbkdf2::PBKDF2_HMAC_SHA512,
+            _ => return Err("hash_function must be sha256 or sha512".into()),
+        };
+        let rounds = NonZeroU32::new(self.iterations).filter(|it| it.get() <= MOST_ITERATIONS);
+        let rounds = rounds.filter(|_| (1..=LONGEST_KEY).contains(&self.key_length));
+        let rounds = rounds.ok_or("iterations or key_length is out of range")?;
+        let (salt, mut key) = (BASE64_STANDARD.decode(&self.salt)?, vec![0; self.key_length as usize]);
+        pbkdf2::derive(algorithm, rounds, &salt, passphrase.as_bytes(), &mut key);
+        Ok(key)
+    }
+}
+
+fn passphrase(settings: &mut Settings) -> crate::Result<Source> {
+    let recipe = Recipe {
+        salt: String::new(),
+        iterations: settings.number("iterations", &[])?.unwrap_or(600_000),
+        hash_function: settings.text("hash_function", &[])?.unwrap_or("sha512".into()),
+        key_length: settings.number("key_length", &[])?.unwrap_or(32),
+    };
+    let passphrase = settings.text("passphrase", &[])?.unwrap_or_default();
+    let salt_length = settings.number("salt_length", &[])?.unwrap_or(32);
+    settings.clone().finish()?;
+    match passphrase.len() >= SHORTEST_PASSPHRASE && recipe.iterations >= LEAST_ITERATIONS {
+        true => Ok(Source::Passphrase { passphrase, salt_length, recipe }),
+        false => Err(settings.invalid(format!(
+            "passphrase must have at least {SHORTEST_PASSPHRASE} characters, and iterations be at least {LEAST_ITERATIONS}."
+        ))),
+    }
+}
+
+fn plaintext(answer: &Value) -> Result<Vec<u8>, Failure> {
+    Ok(BASE64_STANDARD.decode(answer["Plaintext"].as_str().ok_or("KMS gave no key")?)?)
+}
+
+impl Keys {
+    pub fn new(kind: &str, name: &str, mut settings: Settings, runtime: &Handle) -> crate::Result<Self> {
+        let label = settings.text("encrypted_metadata_alias", &[])?;
+        let source = match kind {
+            "pbkdf2" => passphrase(&mut settings)?,
+            "aws_kms" => Source::Kms {
+                key_id: settings.required("kms_key_id", &[])?,
+                spec: settings.required("key_spec", &[])?,
+                service: Account::new(&mut settings, runtime)?.service("kms", None)?,
+            },
+            _ => {
+                let detail = format!(
+                    "The embedded engine has pbkdf2 and aws_kms, and not {kind}. Use OpenTofu for this project."
+                );
+                let error = Diagnostic::error("Unsupported key provider", detail).refusing();
+                return Err(settings.span.into_iter().fold(error, Diagnostic::at));
+            }
+        };
+        let label = label.unwrap_or(format!("key_provider.{kind}.{name}"));
+        settings.finish().map(|()| Self { label, source, fresh: Mutex::default() })
+    }
+
+    pub fn fresh(&self) -> Result<Pair, Failure> {
+        let mut fresh = self.fresh.lock().expect("making a key does not panic");
+        let pair = fresh.take().map_or_else(|| self.generate(), Ok)?;
+        Ok(fresh.insert(pair).clone())
+    }
+
+    fn generate(&self) -> Result<Pair, Failure> {
+        match &self.source {
+            Source::Passphrase { passphrase, salt_length, recipe } => {
+                let mut salt = vec![0; (*salt_length).min(1024) as usize];
+                getrandom::fill(&mut salt)?;
+                let recipe = Recipe { salt: BASE64_STANDARD.encode(salt), ..recipe.clone() };
+                Ok((serde_json::to_vec(&recipe)?, recipe.derive(passphrase)?))
+            }
+            Source::Kms { service, key_id, spec } => {
+                let request = json!({ "KeyId": key_id, "KeySpec": spec });
+                let answer = service.call("TrentService.GenerateDataKey", "1.1", &request)?;
+                let meta = json!({ "ciphertext_blob": answer["CiphertextBlob"] });
+                Ok((meta.to_string().into(), plaintext(&answer)?))
+            }
+        }
+    }
+
+    pub fn stored(&self, meta: &[u8]) -> Result<Vec<u8>, Failure> {
+        match &self.source {
+            Source::Passphrase { passphrase, .. } => {
+                serde_json::from_slice::<Recipe>(meta)?.derive(passphrase)
+            }
+            Source::Kms { service, key_id, .. } => {
+                let blob = &serde_json::from_slice::<Value>(meta)?["ciphertext_blob"];
+                let request = json!({ "KeyId": key_id, "CiphertextBlob": blob });
+                plaintext(&service.call("TrentService.Decrypt", "1.1", &request)?)
+            }
+        }
+    }
+}

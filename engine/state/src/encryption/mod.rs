@@ -1,0 +1,139 @@
+//! OpenTofu's encryption of states and plans.
+
+mod config;
+mod keys;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use base64::prelude::{BASE64_STANDARD, Engine};
+pub use config::Encryption;
+use serde::{Deserialize, Serialize};
+use sluice_syntax::Diagnostic;
+
+use self::keys::Keys;
+use sluice_net::{Failure, explain};
+use crate::{Result, State};
+
+const VERSION: &str = "v0";
+
+/// The first method writes, and each may read. With none, files are plain.
+#[derive(Clone, Default)]
+pub struct Cipher(Vec<Method>);
+
+#[derive(Clone)]
+enum Method {
+    Plain,
+    AesGcm { keys: Arc<Keys>, aad: Vec<u8> },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    serial: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lineage: Option<String>,
+    meta: BTreeMap<String, String>,
+    encrypted_data: String,
+    encryption_version: String,
+}
+
+fn aes(key: &[u8]) -> std::result::Result<LessSafeKey, Failure> {
+    let algorithms = [&aead::AES_128_GCM, &aead::AES_192_GCM, &aead::AES_256_GCM];
+    let algorithm = algorithms.into_iter().find(|it| it.key_len() == key.len());
+    let algorithm = algorithm.ok_or("aes_gcm needs a key of 16, 24 or 32 bytes")?;
+    Ok(LessSafeKey::new(UnboundKey::new(algorithm, key)?))
+}
+
+impl Envelope {
+    fn of(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
+    }
+
+    fn seal(keys: &Keys, aad: &[u8], mut data: Vec<u8>) -> std::result::Result<Self, Failure> {
+        let ((meta, key), mut nonce) = (keys.fresh()?, [0; NONCE_LEN]);
+        getrandom::fill(&mut nonce)?;
+        aes(&key)?.seal_in_place_append_tag(Nonce::from(&nonce), Aad::from(aad), &mut data)?;
+        Ok(Self {
+            serial: None,
+            lineage: None,
+            meta: [(keys.label.clone(), BASE64_STANDARD.encode(meta))].into(),
+            encrypted_data: BASE64_STANDARD.encode([&nonce[..], &data].concat()),
+            encryption_version: VERSION.into(),
+        })
+    }
+
+    fn open(&self, keys: &Keys, aad: &[u8]) -> std::result::Result<Vec<u8>, Failure> {
+        if self.encryption_version != VERSION {
+            return Err("its envelope is of a newer format".into());
+        }
+        let meta = self.meta.get(&keys.label).ok_or_else(|| {
+            let used = Vec::from_iter(self.meta.keys().cloned()).join(", ");
+            format!("it was encrypted with {used}, and not with {}", keys.label)
+        })?;
+        let key = aes(&keys.stored(&BASE64_STANDARD.decode(meta)?)?)?;
+        let mut data = BASE64_STANDARD.decode(&self.encrypted_data)?;
+        let (nonce, sealed) = data.split_first_chunk_mut::<NONCE_LEN>().ok_or("it is cut short")?;
+        let plain = key.open_in_place(Nonce::from(&*nonce), Aad::from(aad), sealed);
+        Ok(plain.map_err(|_| format!("the key of {} does not fit", keys.label))?.to_vec())
+    }
+}
+
+impl Cipher {
+    pub fn is_sealed(bytes: &[u8]) -> bool {
+        Envelope::of(bytes).is_some()
+    }
+
+    pub fn seal(&self, plain: Vec<u8>) -> Result<Vec<u8>> {
+        self.seal_with(plain, None)
+    }
+
+    pub(crate) fn seal_state(&self, state: &State) -> Result<Vec<u8>> {
+        self.seal_with(state.encode(), Some(state))
+    }
+
+    fn seal_with(&self, plain: Vec<u8>, state: Option<&State>) -> Result<Vec<u8>> {
+        let Some(Method::AesGcm { keys, aad }) = self.0.first() else { return Ok(plain) };
+        let envelope = Envelope::seal(keys, aad, plain).map_err(|why| {
+            Diagnostic::error("Encryption failed", format!("{}: {}.", keys.label, explain(&*why)))
+        })?;
+        let (serial, lineage) = state.map(|it| (it.serial, it.lineage.clone())).unzip();
+        Ok(serde_json::to_vec(&Envelope { serial, lineage, ..envelope }).expect("it is all text"))
+    }
+
+    /// Has its key ready, so that a key that cannot be had is known before anything is changed.
+    pub fn prepare(&self) -> Result<()> {
+        self.seal(Vec::new()).map(drop)
+    }
+
+    /// With whether it took a fallback.
+    pub fn open(&self, bytes: Vec<u8>) -> Result<(Vec<u8>, bool)> {
+        let refuse = |detail: String| Err(Diagnostic::error("Decryption failed", detail));
+        let Some(envelope) = Envelope::of(&bytes) else {
+            return match self.0.iter().position(|it| matches!(it, Method::Plain)) {
+                None if !self.0.is_empty() => refuse(
+                    "The file is not encrypted. To encrypt it, add a fallback block with an \
+                     \"unencrypted\" method, and apply."
+                        .into(),
+                ),
+                place => Ok((bytes, place > Some(0))),
+            };
+        };
+        let mut failures = Vec::new();
+        for (place, method) in self.0.iter().enumerate() {
+            let Method::AesGcm { keys, aad } = method else { continue };
+            match envelope.open(keys, aad) {
+                Ok(plain) => return Ok((plain, place > 0)),
+                Err(why) => failures.push(explain(&*why)),
+            }
+        }
+        refuse(match failures.is_empty() {
+            true => "The file is encrypted. Give its key in an encryption block or TF_ENCRYPTION.".into(),
+            false => format!(
+                "The file cannot be decrypted: {}. If the key has changed, name the old one as a fallback.",
+                failures.join("; ")
+            ),
+        })
+    }
+}

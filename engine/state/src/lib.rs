@@ -1,0 +1,158 @@
+//! The state: what it holds, its file, and where that is kept.
+
+mod aws;
+pub mod backend;
+pub mod encryption;
+mod file;
+mod lock;
+mod settings;
+mod store;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use file::{FORMAT_OF, read_paths, write_paths};
+pub use lock::LockInfo;
+use serde::{Deserialize, Serialize};
+pub use settings::Settings;
+use sluice_module::ProviderSource;
+use sluice_module::address::{Address, Instance};
+use sluice_syntax::Diagnostic;
+use sluice_value::{Path, Text, Value};
+pub use store::{Store, write_whole};
+
+pub type Result<T> = std::result::Result<T, Diagnostic>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    pub serial: u64,
+    /// Empty until it is first stored.
+    pub lineage: String,
+    pub outputs: BTreeMap<Text, Output>,
+    pub objects: BTreeMap<Slot, Arc<Record>>,
+    pub checks: Vec<Checked>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output {
+    /// With no marks.
+    pub value: Value,
+    pub is_sensitive: bool,
+    pub deprecation: Option<Text>,
+}
+
+/// An instance has one current object, and those that a failed replacement left over.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot {
+    pub instance: Instance,
+    pub deposed: Option<Text>,
+}
+
+impl From<Instance> for Slot {
+    fn from(instance: Instance) -> Self {
+        Self { instance, deposed: None }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.instance.fmt(f)?;
+        self.deposed.as_ref().map_or(Ok(()), |key| write!(f, " (deposed object {key})"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub provider: Arc<ProviderAddress>,
+    pub is_tainted: bool,
+    pub schema_version: u64,
+    pub attributes: Attributes,
+    pub sensitive: Vec<Path>,
+    pub private: Vec<u8>,
+    /// Resource blocks, the indirect ones too.
+    pub dependencies: Arc<[Text]>,
+    pub create_before_destroy: bool,
+    /// What later engines store. It is passed on unread.
+    pub identity: Option<(u64, serde_json::Value)>,
+}
+
+/// Only the provider that wrote them can read them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Attributes {
+    Json(String),
+    Flat(BTreeMap<String, String>),
+}
+
+/// One configuration of a provider.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProviderAddress {
+    pub module: Vec<Text>,
+    pub source: ProviderSource,
+    pub alias: Option<Text>,
+}
+
+impl fmt::Display for ProviderAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.module.iter().try_for_each(|name| write!(f, "module.{name}."))?;
+        write!(f, "provider[\"{}\"]", self.source)?;
+        self.alias.as_ref().map_or(Ok(()), |alias| write!(f, ".{alias}"))
+    }
+}
+
+impl ProviderAddress {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (modules, rest) = text.split_once("provider[\"")?;
+        let (source, alias) = rest.split_once("\"]")?;
+        let modules = match modules {
+            "" => Address::default(),
+            path => path.strip_suffix('.')?.parse().ok()?,
+        };
+        let alias = match alias {
+            "" => None,
+            alias => Some(alias.strip_prefix('.').filter(|it| sluice_syntax::is_identifier(it))?),
+        };
+        Some(Self {
+            module: modules.modules.into_iter().map(|it| it.0).collect(),
+            source: ProviderSource::parse(source)?,
+            alias: alias.map(Text::from),
+        })
+    }
+}
+
+/// The conditions of one block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checked {
+    pub object_kind: String,
+    pub config_addr: String,
+    pub status: Status,
+    pub objects: Option<Vec<CheckedObject>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckedObject {
+    pub object_addr: String,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failure_messages: Vec<String>,
+}
+
+/// The worst of several is their greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pass,
+    Unknown,
+    Fail,
+    Error,
+}
+
+impl State {
+    pub fn current(&self, instance: &Instance) -> Option<&Arc<Record>> {
+        self.objects.get(&instance.clone().into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.outputs.is_empty()
+    }
+}

@@ -1,0 +1,56 @@
+//! Who holds a state's lock.
+
+use std::fmt;
+
+use chrono::{SecondsFormat, Utc};
+use serde::{Deserialize, Serialize};
+
+/// Another engine deletes a DynamoDB lock only if it can write this JSON again byte for byte, so
+/// the order of the fields and the form of the time are Go's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct LockInfo {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub operation: String,
+    pub info: String,
+    pub who: String,
+    pub version: String,
+    pub created: String,
+    pub path: String,
+}
+
+impl LockInfo {
+    pub fn new(operation: &str) -> Self {
+        let user = std::env::var("USER").unwrap_or_default();
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            operation: operation.to_owned(),
+            who: format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy()),
+            version: crate::FORMAT_OF.to_owned(),
+            created: Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true),
+            ..Self::default()
+        }
+    }
+
+    /// A holder that cannot be made out is still a holder.
+    pub(crate) fn parse(bytes: &[u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    pub(crate) fn json(&self) -> String {
+        let json = serde_json::to_string(self).expect("it is all text");
+        json.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e")
+    }
+}
+
+impl fmt::Display for LockInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, operation, who, version, created, path, .. } = self;
+        write!(
+            f,
+            "Lock Info:\n  ID:        {id}\n  Path:      {path}\n  Operation: {operation}\n  \
+             Who:       {who}\n  Version:   {version}\n  Created:   {created}"
+        )
+    }
+}

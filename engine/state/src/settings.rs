@@ -1,0 +1,131 @@
+//! The arguments of a backend or a key provider. Each is taken out as it is read, so what is left
+//! at the end is what the engine does not support.
+
+use std::collections::BTreeMap;
+
+use sluice_eval::Diagnostics;
+use sluice_syntax::{Body, Diagnostic, Expr, Span};
+use sluice_value::convert::convert;
+use sluice_value::{Text, Type, Value};
+
+use crate::Result;
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    values: BTreeMap<Text, (Value, Option<Span>)>,
+    /// Of the block.
+    pub span: Option<Span>,
+}
+
+fn at(error: Diagnostic, span: Option<Span>) -> Diagnostic {
+    span.into_iter().fold(error, Diagnostic::at)
+}
+
+impl Settings {
+    /// A nested block counts as an object.
+    pub fn read(
+        body: &Body,
+        evaluate: &dyn Fn(&Expr) -> std::result::Result<Value, Diagnostics>,
+    ) -> std::result::Result<Self, Diagnostics> {
+        let mut settings = Self { span: Some(body.span), ..Self::default() };
+        for argument in &body.attributes {
+            let value = evaluate(&argument.value)?;
+            if !value.is_wholly_known() {
+                let detail = "It may use only variables that have a value, and locals made of them.";
+                return Err(Diagnostic::error("Value not known", detail).at(argument.value.span).into());
+            }
+            settings.set(argument.name.text.clone(), &value, Some(argument.name.span));
+        }
+        for block in &body.blocks {
+            let object = Self::read(&block.body, evaluate)?.to_object();
+            settings.set(block.kind.text.clone(), &object, Some(block.kind.span));
+        }
+        Ok(settings)
+    }
+
+    pub fn of(object: &Value, span: Option<Span>) -> Self {
+        let mut settings = Self { span, ..Self::default() };
+        object.entries().iter().for_each(|(name, value)| settings.set(name.clone(), value, span));
+        settings
+    }
+
+    pub fn to_object(&self) -> Value {
+        Value::object(self.values.iter().map(|(name, it)| (name.clone(), it.0.clone())))
+    }
+
+    pub fn set(&mut self, name: Text, value: &Value, span: Option<Span>) {
+        match value.is_null() {
+            true => self.values.remove(&name),
+            false => self.values.insert(name, (value.unmarked_deep(), span)),
+        };
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.values.extend(other.values);
+    }
+
+    pub(crate) fn invalid(&self, detail: impl Into<String>) -> Diagnostic {
+        at(Diagnostic::error("Invalid setting", detail), self.span)
+    }
+
+    pub(crate) fn take(&mut self, name: &str, ty: &Type) -> Result<Option<Value>> {
+        let Some((value, span)) = self.values.remove(name) else { return Ok(None) };
+        let detail = format!("{name} must be {}.", ty.with_article());
+        convert(&value, ty).map(Some).map_err(|_| at(Diagnostic::error("Invalid setting", detail), span))
+    }
+
+    /// Or else the first of the environment's `variables` that is set. Empty text is none.
+    pub(crate) fn text(&mut self, name: &str, variables: &[&str]) -> Result<Option<String>> {
+        let own = self.take(name, &Type::String)?.and_then(|it| it.as_str().map(str::to_owned));
+        let inherited = variables.iter().filter_map(|name| std::env::var(name).ok());
+        Ok(own.into_iter().chain(inherited).find(|it| !it.is_empty()))
+    }
+
+    pub(crate) fn required(&mut self, name: &str, variables: &[&str]) -> Result<String> {
+        self.text(name, variables)?.ok_or_else(|| self.invalid(format!("{name} must be set.")))
+    }
+
+    pub(crate) fn flag(&mut self, name: &str, variables: &[&str]) -> Result<bool> {
+        match self.text(name, variables)?.as_deref() {
+            None | Some("false" | "0") => Ok(false),
+            Some("true" | "1") => Ok(true),
+            Some(_) => Err(self.invalid(format!("{name} must be true or false."))),
+        }
+    }
+
+    pub(crate) fn number(&mut self, name: &str, variables: &[&str]) -> Result<Option<u32>> {
+        let number = self.text(name, variables)?.map(|it| it.parse()).transpose();
+        number.map_err(|_| self.invalid(format!("{name} must be a whole number.")))
+    }
+
+    pub(crate) fn texts(&mut self, name: &str) -> Result<Vec<String>> {
+        let list = self.take(name, &Type::list(Type::String))?;
+        Ok(list.iter().flat_map(Value::parts).filter_map(Value::as_str).map(str::to_owned).collect())
+    }
+
+    pub(crate) fn map(&mut self, name: &str) -> Result<Vec<(String, String)>> {
+        let map = self.take(name, &Type::map(Type::String))?;
+        let entries = map.iter().flat_map(Value::entries);
+        Ok(entries.filter_map(|(key, it)| Some((key.to_string(), it.as_str()?.to_owned()))).collect())
+    }
+
+    pub(crate) fn nested(&mut self, name: &str) -> Result<Self> {
+        match self.values.remove(name) {
+            Some((value, span)) if value.ty().is_mapping() => Ok(Self::of(&value, span)),
+            Some(_) => Err(self.invalid(format!("{name} must be an object."))),
+            None => Ok(Self { span: self.span, ..Self::default() }),
+        }
+    }
+
+    pub(crate) fn ignore(&mut self, names: &[&str]) {
+        self.values.retain(|name, _| !names.contains(&&**name));
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        let Some((name, (_, span))) = self.values.first_key_value() else { return Ok(()) };
+        let detail = format!(
+            "The embedded engine has no setting {name:?} here. If OpenTofu has, use that for this project."
+        );
+        Err(at(Diagnostic::error("Unsupported setting", detail).refusing(), span.or(self.span)))
+    }
+}
