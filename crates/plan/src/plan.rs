@@ -7,6 +7,7 @@ use sluice_model::plan::PlanSummary;
 use sluice_model::switch::Difference;
 
 use crate::change::{Change, Verb};
+use crate::diff::Limits;
 use crate::old_outputs::{self, PlannedOutputs};
 use crate::paths::Paths;
 use crate::secrets::may_mark;
@@ -210,7 +211,12 @@ impl Plan {
     /// `change`. A plan that only reads data sources, as one with a `check` block does every
     /// time, is empty although the engine exits with 2.
     pub fn summary(&self, masker: &Masker) -> PlanSummary {
-        summary::summarise(self, masker)
+        summary::summarise(self, masker, Limits::COMMENT)
+    }
+
+    /// As [`Plan::summary`], with no diff cut short.
+    pub fn in_full(&self, masker: &Masker) -> PlanSummary {
+        summary::summarise(self, masker, Limits::LOG)
     }
 
     /// What the plan would change, unless its summary is empty.

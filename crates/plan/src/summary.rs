@@ -5,25 +5,25 @@ use std::collections::HashSet;
 use sluice_model::plan::{Action, Changes, PlanSummary, ResourceChange};
 
 use crate::change::{Change, Verb};
-use crate::diff::{self, Body};
+use crate::diff::{self, Body, Limits};
 use crate::text::{clip, is_name, quotable, visible};
 use crate::{Masker, Plan};
 
 const ADDRESS_BYTES: usize = 1024;
 const NAMED_CAUSES: usize = 3;
 
-pub fn summarise(plan: &Plan, masker: &Masker) -> PlanSummary {
+pub fn summarise(plan: &Plan, masker: &Masker, limits: Limits) -> PlanSummary {
     let vanished = plan.drift.iter().filter(|drift| drift.verb == Verb::Delete);
     let vanished: HashSet<_> = vanished.map(|drift| &drift.address).collect();
-    let planned = |change: &Change| planned(change, vanished.contains(&change.address), masker);
+    let planned = |change: &Change| planned(change, vanished.contains(&change.address), masker, limits);
     let mut resources: Vec<_> = plan.resources.iter().map(planned).collect();
     resources.sort_by_key(|resource| resource.action);
 
     let changes = count(plan);
     let drift = plan.drift.iter().filter(|_| !changes.is_empty());
-    let mut drift: Vec<_> = drift.filter_map(|drift| drifted(plan, drift, masker)).collect();
+    let mut drift: Vec<_> = drift.filter_map(|drift| drifted(plan, drift, masker, limits)).collect();
     drift.sort_by_key(|resource| resource.action);
-    PlanSummary { changes, resources, outputs: diff::outputs(&plan.outputs, masker), drift }
+    PlanSummary { changes, resources, outputs: diff::outputs(&plan.outputs, masker, limits), drift }
 }
 
 fn count(plan: &Plan) -> Changes {
@@ -50,7 +50,7 @@ fn count(plan: &Plan) -> Changes {
     changes
 }
 
-fn planned(change: &Change, vanished: bool, masker: &Masker) -> ResourceChange {
+fn planned(change: &Change, vanished: bool, masker: &Masker, limits: Limits) -> ResourceChange {
     let Change { before, after, replace_paths: forced, .. } = change;
     let replaced = |fate| (Action::Replace, "-/+", fate, Body::Replaced { before, after, forced });
     let (action, sign, fate, body) = match change.verb {
@@ -86,11 +86,11 @@ fn planned(change: &Change, vanished: bool, masker: &Masker) -> ResourceChange {
         "warning: this also destroys what is left over from a replacement that failed".to_owned()
     });
     let notes = because.into_iter().chain(origin(change, masker)).chain(deposed);
-    let diff = diff::resource(&format!("{sign} {address} {fate}"), notes, &body, masker);
+    let diff = diff::resource(&format!("{sign} {address} {fate}"), notes, &body, masker, limits);
     ResourceChange { address, action, reason, diff }
 }
 
-fn drifted(plan: &Plan, drift: &Change, masker: &Masker) -> Option<ResourceChange> {
+fn drifted(plan: &Plan, drift: &Change, masker: &Masker, limits: Limits) -> Option<ResourceChange> {
     let Change { before, after, .. } = drift;
     let narrowed;
     let after = if plan.refresh_only {
@@ -111,7 +111,7 @@ fn drifted(plan: &Plan, drift: &Change, masker: &Masker) -> Option<ResourceChang
     };
     let address = address(drift, masker);
     let heading = format!("{sign} {address} {fate}");
-    let diff = diff::resource(&heading, origin(drift, masker), &body, masker);
+    let diff = diff::resource(&heading, origin(drift, masker), &body, masker, limits);
     Some(ResourceChange { address, action, reason: None, diff })
 }
 

@@ -1,9 +1,55 @@
 //! Flags as OpenTofu takes them.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use sluice_module::inputs::Argument;
+use sluice_state::Store;
+
+use crate::session::Session;
+
+/// Puts what `TF_CLI_ARGS` and `TF_CLI_ARGS_name` hold after the command's name.
+pub fn with_inherited(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<String>) -> Vec<OsString> {
+    let Some(first) = arguments.iter().position(|it| !it.as_encoded_bytes().starts_with(b"-")) else { return arguments };
+    let end = arguments.len().min(first + if arguments[first] == "state" || arguments[first] == "workspace" { 2 } else { 1 });
+    let name = arguments[first..end].join("_".as_ref()).to_string_lossy().replace('-', "_");
+    let texts = ["TF_CLI_ARGS".to_owned(), format!("TF_CLI_ARGS_{name}")].into_iter().filter_map(|it| variable(&it));
+    // Text with an open quote stays one word, which is then refused.
+    let words = Vec::from_iter(texts.flat_map(|text| shlex::split(&text).unwrap_or(vec![text])));
+    arguments.splice(end..end, words.into_iter().map(OsString::from));
+    arguments
+}
+
+/// Lets these flags be given bare, or with `=true` or `=false`.
+pub fn switch(names: &'static [&str]) -> impl Fn(Arg) -> Arg {
+    move |arg| match names.contains(&arg.get_id().as_str()) {
+        true => arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
+        false => arg,
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = switch(&["lock", "input"]))]
+pub struct Locking {
+    /// Hold the state's lock
+    #[arg(long, default_value_t = true)]
+    lock: bool,
+    /// How long to wait for the lock
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    lock_timeout: Duration,
+    /// Ask for approval. A variable is never asked for
+    #[arg(long, default_value_t = true)]
+    pub input: bool,
+}
+
+impl Locking {
+    pub fn lock(&self, store: &mut Store, operation: &str, session: &Session) -> sluice_state::Result<()> {
+        self.lock.then(|| store.lock(operation, self.lock_timeout)).transpose()?;
+        session.catch_signals();
+        Ok(())
+    }
+}
 
 /// Its long flags have one dash.
 pub fn with_two_dashes(arguments: Vec<OsString>) -> impl Iterator<Item = OsString> {
@@ -17,6 +63,13 @@ pub fn with_two_dashes(arguments: Vec<OsString>) -> impl Iterator<Item = OsStrin
 
 /// `-var` and `-var-file`, in the order in which they were given.
 pub struct Variables(pub Vec<Argument>);
+
+impl Variables {
+    /// Those that `-var` sets.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|it| if let Argument::Value(pair) = it { pair.split('=').next() } else { None })
+    }
+}
 
 impl clap::Args for Variables {
     fn augment_args(command: Command) -> Command {

@@ -10,7 +10,7 @@ use sluice_module::{Module, Place, Statics};
 use sluice_syntax::{Diagnostic, FILE_BYTES, Kind, Sources, parse_expression};
 use sluice_value::{Text, Value};
 
-use crate::report;
+use crate::terminal::report;
 
 const HELP: &str = "Type an expression, such as max(1, 2) or var.name, to see its value. An open bracket \
     goes on to the next line. type(…) shows a type, and exit or Ctrl-D ends.";
@@ -106,8 +106,7 @@ fn is_unfinished(text: &str) -> bool {
 
 /// From a pipe, the first error ends it. Returns whether there was none.
 pub(crate) fn run(arguments: &[Argument]) -> bool {
-    let environment = std::env::vars_os()
-        .map(|(name, value)| [name, value].map(|it| it.to_string_lossy().into_owned()).into());
+    let environment = crate::session::environment();
     let mut sources = Sources::default();
     let (console, found) =
         Console::open(Path::new(""), environment.collect(), arguments, &mut sources);

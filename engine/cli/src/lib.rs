@@ -1,18 +1,30 @@
 //! `sluice engine`. It takes OpenTofu's commands, flags and exit codes.
 
 mod arguments;
+mod backend;
+mod commands;
 pub mod console;
+mod keeper;
+mod plan_file;
+mod session;
+mod terminal;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use sluice_syntax::{Diagnostic, Sources};
+use sluice_core::Outcome;
+pub use sluice_state::FORMAT_OF;
+pub use terminal::REFUSAL;
+
+use crate::commands::{apply, import, init, inspect, plan, state, workspace};
+use crate::session::Session;
 
 /// The embedded engine
 #[derive(Parser)]
 #[command(name = "sluice engine", bin_name = "sluice engine", no_binary_name = true)]
+#[command(args_override_self = true)]
 struct Cli {
     /// Work in this directory
     #[arg(long, value_name = "DIR")]
@@ -22,16 +34,50 @@ struct Cli {
     /// Has no effect: nothing is coloured
     #[arg(long, global = true)]
     no_color: bool,
+    /// Has no effect: each warning is shown once
+    #[arg(long, global = true)]
+    compact_warnings: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Install providers and modules, and set up the backend
+    Init(init::Args),
+    /// Check the configuration, with no state and no credentials
+    Validate(inspect::ValidateArgs),
+    /// Show what an apply would change
+    Plan(plan::Args),
+    /// Carry out a saved plan, or plan and carry that out
+    Apply(apply::Args),
+    /// The same as apply -destroy
+    Destroy(apply::Args),
+    /// Show a saved plan, or the state
+    Show(inspect::ShowArgs),
+    /// Show the root module's outputs
+    Output(inspect::OutputArgs),
+    /// Bring an existing object into the state
+    Import(import::Args),
+    /// Read or edit the state
+    #[command(subcommand)]
+    State(state::Command),
+    /// List, create, select or delete workspaces
+    #[command(subcommand)]
+    Workspace(workspace::Command),
+    /// Release the lock of a run that has died
+    ForceUnlock(state::UnlockArgs),
     /// Evaluate the expressions on standard input
     Console(arguments::Variables),
+    /// Show the version, and those of the locked providers
+    #[command(long_flag = "version")]
+    Version(inspect::VersionArgs),
+    /// Print a provider's schemas for the cache
+    #[command(hide = true)]
+    Describe { program: PathBuf },
 }
 
 /// `arguments` are those after `sluice engine`.
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    let arguments = arguments::with_inherited(arguments, |name| std::env::var(name).ok());
     let cli = match Cli::try_parse_from(arguments::with_two_dashes(arguments)) {
         Ok(cli) => cli,
         Err(error) => {
@@ -43,18 +89,28 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         eprintln!("Error: the directory that -chdir names cannot be entered: {why}");
         return ExitCode::FAILURE;
     }
-    let is_done = match cli.command {
-        Command::Console(variables) => console::run(&variables.0),
-    };
-    if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let mut session = Session::new();
+    let outcome = dispatch(cli.command, &mut session);
+    session.report(outcome.as_ref().err().map_or(&[], |it| it));
+    outcome.unwrap_or(ExitCode::FAILURE)
 }
 
-/// Returns whether there is no error among them.
-fn report(diagnostics: &[Diagnostic], sources: &Sources) -> bool {
-    const SHOWN: usize = 50;
-    diagnostics.iter().take(SHOWN).for_each(|it| eprint!("\n{}", it.show(sources)));
-    if diagnostics.len() > SHOWN {
-        eprintln!("\nAnd {} more.", diagnostics.len() - SHOWN);
+fn dispatch(command: Command, session: &mut Session) -> Outcome<ExitCode> {
+    match command {
+        Command::Plan(args) => return plan::run(&args, session),
+        Command::Validate(args) => return inspect::validate(&args, session),
+        Command::Console(variables) => return Ok(ExitCode::from(u8::from(!console::run(&variables.0)))),
+        Command::Init(args) => init::run(&args, session),
+        Command::Apply(args) => apply::run(&args, session),
+        Command::Destroy(args) => apply::run(&args.destroying(), session),
+        Command::Show(args) => inspect::show(&args, session),
+        Command::Output(args) => inspect::output(&args, session),
+        Command::Import(args) => import::run(&args, session),
+        Command::State(command) => state::run(&command, session),
+        Command::Workspace(command) => workspace::run(&command, session),
+        Command::ForceUnlock(args) => state::force_unlock(&args, session),
+        Command::Version(args) => inspect::version(&args, session),
+        Command::Describe { program } => inspect::describe(&program, session),
     }
-    !diagnostics.iter().any(Diagnostic::is_error)
+    .map(|()| ExitCode::SUCCESS)
 }

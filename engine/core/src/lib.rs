@@ -72,7 +72,7 @@ impl Providers {
         if self.0.contains_key(stored) { stored.clone() } else { stored.as_installed() }
     }
 
-    fn catalog(&self, source: &ProviderSource) -> Result<&Arc<Catalog>, Diagnostic> {
+    pub fn catalog(&self, source: &ProviderSource) -> Result<&Arc<Catalog>, Diagnostic> {
         let missing = || Diagnostic::error("Provider not installed", format!("{source} is needed. Run init."));
         self.0.get(source).map(|it| &it.0).ok_or_else(missing)
     }

@@ -115,14 +115,6 @@ impl Store {
         self.cipher.seal_state(&state)
     }
 
-    /// Reads a file that is plain, or encrypted as this state is.
-    pub fn decode(&self, bytes: Vec<u8>) -> Result<State> {
-        match Cipher::is_sealed(&bytes) {
-            true => State::decode(&self.cipher.open(bytes)?.0),
-            false => State::decode(&bytes),
-        }
-    }
-
     pub fn workspaces(&mut self) -> Result<Vec<String>> {
         let mut names =
             self.backend.workspaces().map_err(failed("Failed to list workspaces", CHECK_BACKEND))?;

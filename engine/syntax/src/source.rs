@@ -63,6 +63,10 @@ impl Sources {
         FileId(self.0.len() as u32 - 1)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Source> {
+        self.0.iter()
+    }
+
     pub fn get(&self, file: FileId) -> Option<&Source> {
         self.0.get(file.0 as usize)
     }

@@ -18,12 +18,21 @@ use crate::change::{Change, Verb};
 use crate::paths::{NO_PATHS, Paths};
 use crate::value::Value;
 
-/// For one resource, or for all outputs together.
-const DIFF_BYTES: usize = 24 * 1024;
-/// For one attribute or output, with all that it holds.
-const ATTRIBUTE_BYTES: usize = 8 * 1024;
-/// For one string or number, or one line of a string.
-const SCALAR_BYTES: usize = 1024;
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For one resource, or for all outputs together.
+    diff: usize,
+    /// For one attribute or output, with all that it holds.
+    attribute: usize,
+    /// For one string or number, or one line of a string.
+    scalar: usize,
+}
+
+impl Limits {
+    pub const COMMENT: Self = Self { diff: 24 * 1024, attribute: 8 * 1024, scalar: 1024 };
+    pub const LOG: Self = Self { diff: 1 << 30, attribute: 1 << 30, scalar: 1 << 30 };
+}
 
 /// What is shown under a resource's heading.
 pub enum Body<'a> {
@@ -48,6 +57,7 @@ pub enum Body<'a> {
 struct Painter<'a> {
     canvas: Canvas,
     masker: &'a Masker,
+    limits: Limits,
     /// The object is made anew, so its computed and unset attributes say little.
     fresh: bool,
     /// Within a JSON document or an output, where a null or an empty value was put on purpose.
@@ -59,11 +69,12 @@ pub fn resource(
     notes: impl Iterator<Item = String>,
     body: &Body,
     masker: &Masker,
+    limits: Limits,
 ) -> String {
-    let mut canvas = Canvas::new(heading, DIFF_BYTES);
+    let mut canvas = Canvas::new(heading, limits.diff);
     notes.for_each(|note| canvas.line(' ', 1, &format!("# {note}")));
     let fresh = matches!(body, Body::Whole(..) | Body::Replaced { .. });
-    let mut painter = Painter { canvas, masker, fresh, literal: false };
+    let mut painter = Painter { canvas, masker, limits, fresh, literal: false };
     match *body {
         Body::None | Body::Name(Value::Null) | Body::Whole(_, Value::Null) => {}
         Body::Name(value) => painter.identity(value),
@@ -76,13 +87,13 @@ pub fn resource(
     painter.canvas.finish(1)
 }
 
-pub fn outputs(outputs: &[Change], masker: &Masker) -> String {
-    let canvas = Canvas::new("", DIFF_BYTES);
-    let mut painter = Painter { canvas, masker, fresh: false, literal: true };
+pub fn outputs(outputs: &[Change], masker: &Masker, limits: Limits) -> String {
+    let canvas = Canvas::new("", limits.diff);
+    let mut painter = Painter { canvas, masker, limits, fresh: false, literal: true };
     let labels = painter.labels(outputs.iter().map(|output| output.address.as_str()));
     for (Change { verb, before, after, .. }, label) in outputs.iter().zip(&labels) {
         let slot = Slot { label, ..Slot::default() };
-        let outer = painter.canvas.narrow(ATTRIBUTE_BYTES);
+        let outer = painter.canvas.narrow(limits.attribute);
         match verb {
             Verb::Create => painter.value('+', slot, after),
             Verb::Delete => painter.value('-', slot, before),
@@ -95,8 +106,9 @@ pub fn outputs(outputs: &[Change], masker: &Masker) -> String {
 
 /// As [`outputs`], without their values.
 pub fn output_names(outputs: &[Change], masker: &Masker) -> String {
-    let canvas = Canvas::new("", DIFF_BYTES);
-    let mut painter = Painter { canvas, masker, fresh: false, literal: true };
+    let limits = Limits::COMMENT;
+    let canvas = Canvas::new("", limits.diff);
+    let mut painter = Painter { canvas, masker, limits, fresh: false, literal: true };
     let sign = |verb| match verb {
         Verb::Create => '+',
         Verb::Delete => '-',

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ATTRIBUTE_BYTES, Painter, Slot};
+use super::{Painter, Slot};
 use crate::paths::Paths;
 use crate::text::{clip, is_name, quotable};
 use crate::value::{Object, Value};
@@ -104,7 +104,7 @@ impl Painter<'_> {
         let labels = self.labels(fields.iter().map(|field| field.key));
         for (Field { row, forced, .. }, label) in fields.into_iter().zip(&labels) {
             let slot = Slot { depth, label, comma: "", forces_replacement: !forced.is_empty() };
-            let outer = self.canvas.narrow(ATTRIBUTE_BYTES);
+            let outer = self.canvas.narrow(self.limits.attribute);
             match row {
                 Row::Whole(sign, value) => self.value(sign, slot, value),
                 Row::Changed(before, after) => self.change(slot, before, after, forced),

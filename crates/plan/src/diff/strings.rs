@@ -2,7 +2,7 @@
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::{Painter, SCALAR_BYTES, Slot};
+use super::{Painter, Slot};
 use crate::mask::HIDDEN;
 use crate::text::{clip, clip_around_difference, quotable, visible};
 use crate::value::{self, Value};
@@ -81,7 +81,7 @@ impl Painter<'_> {
                 }
                 (_, [old], [new]) => {
                     let [old, new] = [old, new].map(|line| visible(&line.masked));
-                    let [old, new] = clip_around_difference(&old, &new, SCALAR_BYTES);
+                    let [old, new] = clip_around_difference(&old, &new, self.limits.scalar);
                     self.canvas.line('-', slot.depth + 1, &old);
                     self.canvas.line('+', slot.depth + 1, &new);
                 }
@@ -101,7 +101,7 @@ impl Painter<'_> {
 
     fn text_lines(&mut self, sign: char, slot: Slot, lines: &[Line]) {
         for line in lines {
-            self.canvas.line(sign, slot.depth + 1, &clip(&visible(&line.masked), SCALAR_BYTES));
+            self.canvas.line(sign, slot.depth + 1, &clip(&visible(&line.masked), self.limits.scalar));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Writes one value, or the change from one to another.
 
-use super::{Painter, SCALAR_BYTES, Slot};
+use super::{Painter, Slot};
 use crate::mask::HIDDEN;
 use crate::paths::Paths;
 use crate::text::{clip, clip_around_difference};
@@ -15,7 +15,7 @@ impl Painter<'_> {
             return self.literally(|painter| painter.collection(sign, slot, &document, true));
         }
         match (self.inline(value), value) {
-            (Some(text), _) => self.canvas.single(sign, slot, &clip(&text, SCALAR_BYTES), None),
+            (Some(text), _) => self.canvas.single(sign, slot, &clip(&text, self.limits.scalar), None),
             (None, Value::String(text)) => self.text(sign, slot, text),
             (None, _) => self.collection(sign, slot, value, false),
         }
@@ -84,10 +84,10 @@ impl Painter<'_> {
                 self.collection_change(nested, before, after, forced, false);
             }
             (_, _, Some((old, new))) if old == new => {
-                self.canvas.single('!', slot, &clip(&new, SCALAR_BYTES), Some("changed"));
+                self.canvas.single('!', slot, &clip(&new, self.limits.scalar), Some("changed"));
             }
             (_, _, Some((old, new))) => {
-                let [old, new] = clip_around_difference(&old, &new, SCALAR_BYTES);
+                let [old, new] = clip_around_difference(&old, &new, self.limits.scalar);
                 self.canvas.single('-', Slot { forces_replacement: false, ..slot }, &old, None);
                 self.canvas.single('+', slot, &new, None);
             }

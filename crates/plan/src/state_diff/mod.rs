@@ -58,7 +58,7 @@ pub fn state_diff(before: Option<&Snapshot>, after: &Snapshot, mut values: Value
         changes: count(&objects, outputs.len()),
         resources: objects.iter().map(|object| object.describe(values, &masker)).collect(),
         outputs: diff::without_log_hints(&match values {
-            Values::Masked => diff::outputs(&outputs, &masker),
+            Values::Masked => diff::outputs(&outputs, &masker, diff::Limits::COMMENT),
             Values::Hidden => diff::output_names(&outputs, &masker),
         }),
         drift: Vec::new(),
@@ -170,7 +170,7 @@ impl ObjectChange {
         let deposed = if self.is_deposed { " (deposed object)" } else { "" };
         let address = shown(&format!("{}{deposed}", self.address), masker);
         let heading = format!("{sign} {address} {fate}");
-        let diff = diff::resource(&heading, std::iter::empty(), &body, masker);
+        let diff = diff::resource(&heading, std::iter::empty(), &body, masker, diff::Limits::COMMENT);
         let reason = (action == Action::Replace).then(|| "`id` changed".to_owned());
         ResourceChange { address, action, reason, diff: diff::without_log_hints(&diff) }
     }

@@ -81,8 +81,12 @@ impl Envelope {
 }
 
 impl Cipher {
-    pub fn is_sealed(bytes: &[u8]) -> bool {
-        Envelope::of(bytes).is_some()
+    /// A state file that the user gives, plain or encrypted.
+    pub fn decode(&self, bytes: Vec<u8>) -> Result<State> {
+        match Envelope::of(&bytes) {
+            Some(_) => State::decode(&self.open(bytes)?.0),
+            None => State::decode(&bytes),
+        }
     }
 
     pub fn seal(&self, plain: Vec<u8>) -> Result<Vec<u8>> {

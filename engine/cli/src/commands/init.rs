@@ -1,0 +1,124 @@
+//! `init`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use sluice_core::{Outcome, required_providers};
+use sluice_eval::constant;
+use sluice_install::{Cache, CliConfig, Installer, LOCK_FILE, LockFile, Modules, Registries};
+use sluice_state::{Settings, State};
+use sluice_syntax::{Diagnostic, Syntax, parse_expression, parse_file};
+
+use crate::arguments::{Locking, Variables, switch};
+use crate::backend::Choice;
+use crate::session::{Root, Session, failed};
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+#[command(mut_args = switch(&["backend", "get", "upgrade", "reconfigure"]))]
+pub struct Args {
+    /// Set up the backend
+    #[arg(long, default_value_t = true)]
+    backend: bool,
+    /// A setting of the backend, or a file of them
+    #[arg(long, value_name = "NAME=VALUE|FILE")]
+    backend_config: Vec<String>,
+    /// Use the backend as it is now configured, and leave the old one as it is
+    #[arg(long, default_value_t = false)]
+    reconfigure: bool,
+    /// Download modules
+    #[arg(long, default_value_t = true)]
+    get: bool,
+    /// Take the newest versions that are allowed
+    #[arg(long, default_value_t = false)]
+    upgrade: bool,
+    /// Take providers only from this directory
+    #[arg(long, value_name = "DIR")]
+    plugin_dir: Vec<PathBuf>,
+    /// Never change the lock file
+    #[arg(long, value_name = "MODE")]
+    lockfile: Option<LockFileMode>,
+    #[command(flatten)]
+    variables: Variables,
+    #[command(flatten)]
+    locking: Locking,
+}
+
+#[derive(Clone, ValueEnum)]
+enum LockFileMode {
+    Readonly,
+}
+
+pub fn run(args: &Args, session: &mut Session) -> Outcome {
+    let mut root = session.root(&args.variables.0)?;
+    let mut config = CliConfig::load(&mut session.sources)?;
+    if !args.plugin_dir.is_empty() {
+        config.use_only(&args.plugin_dir);
+    }
+    let (registries, mut modules) = (Registries::new(config, session.runtime.handle().clone()), Modules::load());
+    let state = match args.backend {
+        true => {
+            root.encryption = session.encryption(&root)?;
+            set_up_backend(args, session, &root)?
+        }
+        false => None,
+    };
+    let tree = session.tree(root, &mut |remote| match modules.find(remote) {
+        found if !args.get || (found.is_ok() && !args.upgrade) => found,
+        _ => modules.install(remote, &registries).inspect(|dir| say(&format!("- {} in {}", remote.key, dir.display()))),
+    })?;
+
+    say("Initializing provider plugins...");
+    let (locks, cache) = (LockFile::load(&mut session.sources)?, Cache::of_user());
+    let installer = Installer { registries: &registries, cache: &cache, upgrades: args.upgrade, say: &say };
+    let new = installer.install(&required_providers(&tree, state.as_ref()), &locks)?;
+    match args.lockfile {
+        _ if new == locks => {}
+        None => std::fs::write(LOCK_FILE, new.to_string()).map_err(failed(LOCK_FILE))?,
+        Some(_) if new.0.keys().eq(locks.0.keys()) => {}
+        Some(_) => return Err(Diagnostic::error("Provider dependency changes detected", "The lock file must change. Run init without -lockfile.").into()),
+    }
+    say("The engine has been successfully initialized.");
+    Ok(())
+}
+
+/// Gives the state, whose objects may need providers that the configuration no longer names.
+fn set_up_backend(args: &Args, session: &mut Session, root: &Root) -> Outcome<Option<State>> {
+    say("Initializing the backend...");
+    let overrides = overrides(args, session)?;
+    let (mut choice, mut settings) = Choice::declared(session, root, overrides)?;
+    let changed = |detail: &str| {
+        let next = "To move the state, take it with state pull before the change, and store it with state push after init -reconfigure.";
+        Err(Diagnostic::error("Backend configuration changed", format!("{detail} {next}")).into())
+    };
+    match Choice::recorded().filter(|_| !args.reconfigure) {
+        Some(old) if args.backend_config.is_empty() && old.stems_from(&choice) => (settings, choice) = (old.settings(), old),
+        Some(old) if !old.is_same_place(&choice) => return changed("This directory was set up with another backend."),
+        None if choice.kind != "local" && !args.reconfigure && has_local_state() => return changed("terraform.tfstate holds objects."),
+        _ => {}
+    }
+    let state = choice.open_with(settings, session, root, &session.place.workspace)?.read()?;
+    choice.record(root).map(|()| state)
+}
+
+fn has_local_state() -> bool {
+    std::fs::read("terraform.tfstate").is_ok_and(|it| !it.is_empty() && !State::decode(&it).is_ok_and(|it| it.is_empty()))
+}
+
+fn overrides(args: &Args, session: &mut Session) -> Outcome<Settings> {
+    let mut settings = Settings::default();
+    for given in &args.backend_config {
+        if let Some((name, text)) = given.split_once('=') {
+            let compound = parse_expression(Default::default(), text).ok().filter(|_| text.starts_with(['{', '[']));
+            settings.set(name.trim().into(), &compound.and_then(|it| constant(&it).ok()).unwrap_or(text.into()), None);
+            continue;
+        }
+        let file = session.sources.add(given, std::fs::read(given).map_err(failed(given))?);
+        let (body, errors) = parse_file(Syntax::of(given), file, session.sources.bytes(file));
+        if errors.iter().any(Diagnostic::is_error) {
+            return Err(errors);
+        }
+        settings.extend(Settings::read(&body, &constant)?);
+    }
+    Ok(settings)
+}

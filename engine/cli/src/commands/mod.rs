@@ -1,0 +1,9 @@
+//! One module for each command, or family of them.
+
+pub mod apply;
+pub mod import;
+pub mod init;
+pub mod inspect;
+pub mod plan;
+pub mod state;
+pub mod workspace;

@@ -1,0 +1,116 @@
+//! `plan`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::value::{RawValue, to_raw_value};
+use sluice_core::{Goal, Intent, Options, Outcome, Plan, Project};
+use sluice_module::address::{Address, Instance};
+use sluice_state::Store;
+use sluice_syntax::Diagnostic;
+
+use crate::arguments::{Locking, Variables, switch};
+use crate::backend::Choice;
+use crate::plan_file::PlanFile;
+use crate::session::Session;
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Save the plan for apply
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Exit with 2 if there are changes
+    #[arg(long)]
+    detailed_exitcode: bool,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+/// What `apply` takes too.
+#[derive(clap::Args)]
+#[command(mut_args = switch(&["destroy", "refresh", "refresh_only"]))]
+pub struct Planning {
+    /// Plan to destroy every object
+    #[arg(long, default_value_t = false)]
+    pub destroy: bool,
+    /// Only bring the state up to date
+    #[arg(long, default_value_t = false)]
+    pub refresh_only: bool,
+    /// Ask the providers what has changed outside
+    #[arg(long, default_value_t = true)]
+    refresh: bool,
+    /// Keep to this resource or module, and what it depends on
+    #[arg(long, value_name = "ADDRESS")]
+    pub target: Vec<Address>,
+    /// Replace this instance even if it has not changed
+    #[arg(long, value_name = "ADDRESS")]
+    pub replace: Vec<Instance>,
+    /// How many objects are worked on at once
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub parallelism: NonZeroUsize,
+    #[command(flatten)]
+    pub variables: Variables,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+/// A plan, with its state still locked.
+pub struct Planned {
+    pub plan: Plan,
+    pub project: Project,
+    pub store: Store,
+    pub backend: Choice,
+    pub json: String,
+}
+
+impl Planning {
+    fn options(&self) -> Result<Options, Diagnostic> {
+        let goal = match (self.destroy, self.refresh_only) {
+            (false, false) => Goal::Converge,
+            (true, false) if self.replace.is_empty() => Goal::Destroy,
+            (false, true) if self.replace.is_empty() && self.refresh => Goal::Refresh,
+            _ => {
+                let detail = "-destroy, -refresh-only and -replace exclude each other, and -refresh-only needs a refresh.";
+                return Err(Diagnostic::error("Incompatible options", detail));
+            }
+        };
+        Ok(Options { goal, skips_refresh: !self.refresh, targets: self.target.clone(), replace: self.replace.clone(), import: None })
+    }
+
+    /// Plans, and shows the plan.
+    pub fn plan(&self, session: &mut Session, operation: &str) -> Outcome<Planned> {
+        let (options, root) = (self.options()?, session.keyed_root(&self.variables.0)?);
+        let root = if self.destroy { root } else { root.require_files()? };
+        let (variables, backend) = (root.values()?, Choice::current(session, &root)?);
+        let mut store = backend.open(session, &root, &session.place.workspace)?;
+        self.locking.lock(&mut store, operation, session)?;
+        let state = store.read()?.unwrap_or_default();
+        let project = session.project(root, Some(&state))?;
+        session.control.parallelism = self.parallelism.get();
+        let plan = sluice_core::plan(&project, variables, state, &options, &session.control)?;
+        for stranger in self.replace.iter().filter(|it| !plan.changes.contains_key(&(*it).clone().into())) {
+            session.report(&[Diagnostic::warning("Nothing to replace", format!("The plan has no {stranger}. Does it need a key?"))]);
+        }
+        let json = sluice_show::plan_json(&plan, &project)?.0;
+        say(&format!("\n{}", if plan.has_changes() { sluice_show::plan_text(&json)? } else { sluice_show::NO_CHANGES.into() }));
+        Ok(Planned { plan, project, store, backend, json })
+    }
+}
+
+pub fn intent_of(plan: &Plan) -> Result<Intent, Diagnostic> {
+    Intent::of(plan).map_err(|why| Diagnostic::caused("The plan cannot be stored", &why))
+}
+
+pub fn run(args: &Args, session: &mut Session) -> Outcome<ExitCode> {
+    let Planned { plan, project, mut store, backend, json } = args.planning.plan(session, "OperationTypePlan")?;
+    if let Some(path) = &args.out {
+        let intent = to_raw_value(&intent_of(&plan)?).expect("it is all text");
+        let json = RawValue::from_string(json).expect("it was written as JSON");
+        PlanFile::new(&session.sources, backend, &session.place.workspace, &intent, &json).write(path, &project.encryption.plan)?;
+        say(&format!("\nSaved the plan to: {}", path.display()));
+    }
+    store.unlock()?;
+    Ok(ExitCode::from(if args.detailed_exitcode && plan.has_changes() { 2 } else { 0 }))
+}

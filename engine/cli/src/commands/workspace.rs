@@ -1,0 +1,89 @@
+//! `workspace`.
+
+use sluice_core::Outcome;
+use sluice_install::data_dir;
+use sluice_state::State;
+use sluice_syntax::Diagnostic;
+
+use crate::arguments::{Locking, Variables, switch};
+use crate::backend::Choice;
+use crate::session::{Session, failed, setting};
+use crate::terminal::say;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List them, with a star at the selected one
+    List(Variables),
+    /// Print the selected one
+    Show,
+    /// Create one, and select it
+    New(Named),
+    /// Select one
+    #[command(mut_args = switch(&["or_create"]))]
+    Select {
+        /// Create it if it is not there
+        #[arg(long, default_value_t = false)]
+        or_create: bool,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Delete one that holds no objects
+    Delete {
+        /// Even if it holds some
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        named: Named,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    name: String,
+    #[command(flatten)]
+    variables: Variables,
+    #[command(flatten)]
+    locking: Locking,
+}
+
+pub fn run(command: &Command, session: &mut Session) -> Outcome {
+    let selected = session.place.workspace.clone();
+    let (variables, named) = match command {
+        Command::Show => return Ok(say(&selected)),
+        Command::List(variables) => (variables, None),
+        Command::New(named) | Command::Select { named, .. } | Command::Delete { named, .. } => (&named.variables, Some(named)),
+    };
+    let root = session.keyed_root(&variables.0)?;
+    let mut store = Choice::current(session, &root)?.open(session, &root, named.map_or("default", |it| &it.name))?;
+    let all = store.workspaces()?;
+    let Some(Named { name, locking, .. }) = named else {
+        all.iter().for_each(|it| say(&format!("{} {it}", if *it == selected { '*' } else { ' ' })));
+        return Ok(());
+    };
+    let refuse = |detail: &str| Err(Diagnostic::error(format!("Workspace {name:?}"), detail).into());
+    match (command, all.contains(name)) {
+        (Command::Delete { .. }, true) if *name == selected || name == "default" => return refuse("Neither the default one nor the selected one can be deleted."),
+        (Command::Delete { force, .. }, true) => {
+            locking.lock(&mut store, "workspace-delete", session)?;
+            if !force && store.read()?.is_some_and(|it| !it.objects.is_empty()) {
+                return refuse("It holds objects. Destroy them first, or add -force to forget them.");
+            }
+            store.delete().and(store.unlock())?;
+            say(&format!("Deleted workspace {name:?}."));
+            return Ok(());
+        }
+        (Command::Delete { .. } | Command::Select { or_create: false, .. }, false) => return refuse("It doesn't exist. See workspace list."),
+        (Command::New(_), true) => return refuse("It already exists."),
+        _ if setting("TF_WORKSPACE").is_some() && *name != selected => return refuse("TF_WORKSPACE selects another. Unset that first."),
+        (_, true) => {}
+        (_, false) => {
+            locking.lock(&mut store, "workspace-new", session)?;
+            let state = store.read()?.unwrap_or_else(State::default);
+            store.save(state).and(store.unlock())?;
+        }
+    }
+    let path = data_dir().join("environment");
+    std::fs::create_dir_all(data_dir()).and_then(|()| std::fs::write(&path, name)).map_err(failed(path.display()))?;
+    say(&format!("Switched to workspace {name:?}."));
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! A saved plan. Only this engine reads it.
+
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sluice_core::Outcome;
+use sluice_state::encryption::Cipher;
+use sluice_state::write_whole;
+use sluice_syntax::{Diagnostic, Sources};
+
+use crate::backend::Choice;
+use crate::session::failed;
+
+const FORMAT: u32 = 1;
+const START: &[u8] = b"{\"sluice_plan\":";
+
+#[derive(Serialize, Deserialize)]
+pub struct PlanFile<'a> {
+    sluice_plan: u32,
+    /// Of the code and the providers that it was made with.
+    pub fingerprint: String,
+    pub backend: Choice,
+    pub workspace: String,
+    #[serde(borrow)]
+    pub intent: &'a RawValue,
+    /// What `show -json` prints, so that no provider is needed for that.
+    #[serde(borrow)]
+    pub json: &'a RawValue,
+}
+
+pub fn fingerprint(sources: &Sources) -> String {
+    let is_code = |name: &str| [".tf", ".tofu", ".lock.hcl"].iter().any(|end| name.trim_end_matches(".json").ends_with(end));
+    let mut hash = Context::new(&SHA256);
+    for source in sources.iter().filter(|it| is_code(&it.name)) {
+        hash.update(format!("{:?} {}", source.name, source.bytes.len()).as_bytes());
+        hash.update(&source.bytes);
+    }
+    hex::encode(hash.finish())
+}
+
+pub fn is_plain(bytes: &[u8]) -> bool {
+    bytes.starts_with(START)
+}
+
+impl<'a> PlanFile<'a> {
+    pub fn new(sources: &Sources, backend: Choice, workspace: &str, intent: &'a RawValue, json: &'a RawValue) -> Self {
+        Self { sluice_plan: FORMAT, fingerprint: fingerprint(sources), backend, workspace: workspace.to_owned(), intent, json }
+    }
+
+    pub fn write(&self, path: &Path, cipher: &Cipher) -> Outcome {
+        let bytes = cipher.seal(serde_json::to_vec(self).expect("it is all text"))?;
+        Ok(write_whole(path, &bytes).map_err(failed(path.display()))?)
+    }
+
+    pub fn parse(bytes: &'a [u8]) -> Outcome<Self> {
+        let file = serde_json::from_slice::<Self>(bytes).ok().filter(|it| it.sluice_plan == FORMAT);
+        let detail = "It is damaged, or another engine or a later release made it. Plan again.";
+        Ok(file.ok_or_else(|| Diagnostic::error("The plan cannot be read", detail))?)
+    }
+}

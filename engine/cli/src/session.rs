@@ -1,0 +1,190 @@
+//! Loading what a command works on.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use sluice_core::{Control, Outcome, Project, Providers, check_support, check_version, required_providers};
+use sluice_eval::{Diagnostics, Host};
+use sluice_install::{Cache, LockFile, Modules, Package, data_dir};
+use sluice_module::inputs::{self, Argument};
+use sluice_module::tree::{Locate, Tree, Variables};
+use sluice_module::{Module, Place, ProviderSource, Statics};
+use sluice_provider::{Catalog, Launcher};
+use sluice_state::encryption::Encryption;
+use sluice_state::{FORMAT_OF, State};
+use sluice_syntax::{Diagnostic, Sources, Syntax, parse_file};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::terminal;
+
+const PATIENCE_SECONDS: u64 = 60;
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+pub struct Session {
+    pub sources: Sources,
+    pub runtime: Runtime,
+    pub place: Place,
+    pub control: Control,
+    warnings: Diagnostics,
+}
+
+/// The root module, with its variables.
+pub struct Root {
+    pub module: Module,
+    /// One with no value is only an error once it is used.
+    pub variables: Variables,
+    pub encryption: Encryption,
+}
+
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().map(|(name, value)| [name, value].map(|it| it.to_string_lossy().into_owned()).into())
+}
+
+pub fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.trim().is_empty())
+}
+
+pub fn failed(what: impl std::fmt::Display) -> impl Fn(std::io::Error) -> Diagnostic {
+    move |why| Diagnostic::error("File error", format!("{what}: {why}."))
+}
+
+impl Session {
+    pub fn new() -> Self {
+        let chosen = || std::fs::read_to_string(data_dir().join("environment")).ok().filter(|it| !it.trim().is_empty());
+        let workspace = setting("TF_WORKSPACE").or_else(chosen).map_or("default".into(), |it| it.trim().to_owned());
+        let host = Host { home: setting("HOME").map(Into::into), ..Host::default() };
+        Self {
+            sources: Sources::default(),
+            runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread can be started"),
+            place: Place { host, workspace, is_applying: false },
+            control: Control::new(10, &STOP, terminal::say),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// From now on a signal ends the work in good order, so that the state is saved and unlocked.
+    pub fn catch_signals(&self) {
+        let _within = self.runtime.enter();
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        for mut signals in kinds.into_iter().filter_map(|kind| signal(kind).ok()) {
+            self.runtime.spawn(async move {
+                while signals.recv().await.is_some() {
+                    terminal::say(match STOP.swap(true, Ordering::Relaxed) {
+                        false => "Interrupt received. Waiting for the work that is under way...",
+                        true => "Still waiting. Killing the engine may lose what is being created now.",
+                    });
+                }
+            });
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Diagnostics {
+        self.warnings.drain(..).chain(self.control.take_warnings()).collect()
+    }
+
+    /// With the warnings so far.
+    pub fn report(&mut self, errors: &[Diagnostic]) {
+        terminal::report(&[&self.take_warnings(), errors].concat(), &self.sources);
+    }
+
+    fn sift<T>(&mut self, (value, found): (T, Diagnostics)) -> Outcome<T> {
+        let (errors, warnings): (Vec<_>, Vec<_>) = found.into_iter().partition(Diagnostic::is_error);
+        self.warnings.extend(warnings);
+        if errors.is_empty() { Ok(value) } else { Err(errors) }
+    }
+
+    pub fn root(&mut self, arguments: &[Argument]) -> Outcome<Root> {
+        let loaded = Module::load(Path::new(""), &mut self.sources);
+        let module = self.sift(loaded)?;
+        check_version(&module)?;
+        let collected = inputs::collect(&module, environment(), arguments, &mut self.sources);
+        let given = self.sift(collected)?;
+        let accept = |(name, it): (&sluice_value::Text, &sluice_module::Variable)| {
+            (name.clone(), it.accept(given.get(name).map(|it| &it.0), given.get(name).and_then(|it| it.1)))
+        };
+        let variables = module.variables.iter().map(accept).collect();
+        Ok(Root { module, variables, encryption: Encryption::default() })
+    }
+
+    /// With its encryption, for a command that reads a state or a plan.
+    pub fn keyed_root(&mut self, arguments: &[Argument]) -> Outcome<Root> {
+        let mut root = self.root(arguments)?;
+        root.encryption = self.encryption(&root)?;
+        Ok(root)
+    }
+
+    pub fn statics<'a>(&'a self, root: &'a Root) -> Statics<'a> {
+        Statics::new(&root.module, &self.place, root.variables.clone())
+    }
+
+    pub fn encryption(&mut self, root: &Root) -> Outcome<Encryption> {
+        let inherited = setting("TF_ENCRYPTION").map(|text| {
+            let syntax = Syntax::of(if text.trim_start().starts_with('{') { ".json" } else { "" });
+            // An error would quote the line, and that may hold a passphrase.
+            let file = self.sources.add("TF_ENCRYPTION", text.replace(|c| c != '\n', " "));
+            self.sift(parse_file(syntax, file, text.as_bytes()))
+        });
+        let inherited = inherited.transpose()?;
+        let bodies = Vec::from_iter(root.module.settings.encryption.iter().map(|it| &*it.body).chain(&inherited));
+        let scope = self.statics(root);
+        Encryption::read(&bodies, &|expr| scope.evaluate(expr), self.runtime.handle())
+    }
+
+    pub fn tree(&mut self, root: Root, locate: &mut Locate) -> Outcome<Tree> {
+        let loaded = Tree::load(root.module, root.variables, &self.place, &mut self.sources, locate);
+        let tree = self.sift(loaded)?;
+        check_support(&tree).map(|()| tree)
+    }
+
+    pub fn launcher(&self) -> Launcher {
+        let patience = setting("SLUICE_PROVIDER_PATIENCE").and_then(|it| it.parse().ok()).unwrap_or(PATIENCE_SECONDS);
+        Launcher::new(self.runtime.handle().clone(), FORMAT_OF, Duration::from_secs(patience))
+    }
+
+    /// With all that `init` has installed.
+    pub fn project(&mut self, root: Root, state: Option<&State>) -> Outcome<Project> {
+        let (modules, encryption) = (Modules::load(), root.encryption.clone());
+        let tree = self.tree(root, &mut |remote| modules.find(remote))?;
+        let (locks, cache, launcher) = (LockFile::load(&mut self.sources)?, Cache::of_user(), self.launcher());
+        let required = required_providers(&tree, state);
+        let installed: Result<Vec<_>, Diagnostic> = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(required.iter().map(|(source, wanted)| {
+                scope.spawn(|| {
+                    let package = Package::find(source, wanted, &locks, &cache)?;
+                    Ok((source.clone(), catalog(source, &package, &cache, &launcher)?, package.program))
+                })
+            }));
+            threads.into_iter().map(|it| it.join().expect("loading a provider does not panic")).collect()
+        });
+        let (providers, runtime) = (Providers::new(installed?), self.runtime.handle().clone());
+        Ok(Project { tree, place: self.place.clone(), providers, launcher, encryption, runtime })
+    }
+}
+
+fn catalog(source: &ProviderSource, package: &Package, cache: &Cache, launcher: &Launcher) -> Result<Catalog, Diagnostic> {
+    if let Some(Ok(catalog)) = cache.schemas(&package.hash).map(Catalog::parse) {
+        return Ok(catalog);
+    }
+    let schemas = launcher.describe(&source.to_string(), &package.program)?;
+    _ = cache.keep_schemas(&package.hash, &schemas);
+    Catalog::parse(schemas).map_err(|why| Diagnostic::error("Invalid provider schema", format!("{source}: {why}.")))
+}
+
+impl Root {
+    /// Each must have a value.
+    pub fn values(&self) -> Outcome<sluice_core::Variables> {
+        let errors = Vec::from_iter(self.variables.values().filter_map(|it| it.clone().err()));
+        match errors.is_empty() {
+            true => Ok(self.variables.iter().filter_map(|(name, it)| Some((name.clone(), it.clone().ok()?))).collect()),
+            false => Err(errors),
+        }
+    }
+
+    pub fn require_files(self) -> Outcome<Self> {
+        let detail = "This directory has no .tf file. To destroy all that the state holds, use -destroy.";
+        if self.module.has_files { Ok(self) } else { Err(Diagnostic::error("No configuration files", detail).into()) }
+    }
+}

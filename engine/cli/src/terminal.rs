@@ -1,0 +1,49 @@
+//! What the user reads and types.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use sluice_syntax::{Diagnostic, Severity, Sources};
+
+/// The last line of a command that failed for what the engine does not support.
+pub const REFUSAL: &str = "The embedded engine refuses this project. OpenTofu may be able to run it.";
+
+/// An apply must not die because its reader has gone.
+pub fn say(text: &str) {
+    _ = writeln!(std::io::stdout().lock(), "{text}");
+}
+
+/// For a command's result, which must not be lost in silence.
+pub fn print(bytes: &[u8]) -> Result<(), Diagnostic> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(Diagnostic::error("The output cannot be written", format!("{why}."))),
+        _ => Ok(()),
+    }
+}
+
+pub fn confirm(question: &str) -> Result<(), Diagnostic> {
+    say(&format!("\n{question} Only \"yes\" goes on."));
+    match std::io::stdin().lines().next().and_then(Result::ok) {
+        Some(answer) if answer.trim() == "yes" => Ok(()),
+        _ => Err(Diagnostic::error("Cancelled", "Nothing was changed.")),
+    }
+}
+
+/// Returns whether there is no error among them. A warning is shown once for each place.
+pub fn report(diagnostics: &[Diagnostic], sources: &Sources) -> bool {
+    const SHOWN: usize = 50;
+    let (mut seen, mut err) = (HashSet::new(), std::io::stderr().lock());
+    let (errors, mut warnings): (Vec<_>, Vec<_>) = diagnostics.iter().partition(|it| it.is_error());
+    warnings.retain(|it| seen.insert((&it.summary, it.span, it.span.is_none().then_some(&it.detail))));
+    for all in [&warnings, &errors] {
+        all.iter().take(SHOWN).for_each(|it| _ = write!(err, "\n{}", it.show(sources)));
+        if all.len() > SHOWN {
+            _ = writeln!(err, "\nAnd {} more.", all.len() - SHOWN);
+        }
+    }
+    if errors.iter().any(|it| it.severity == Severity::Refusal) {
+        _ = writeln!(err, "\n{REFUSAL}");
+    }
+    errors.is_empty()
+}

@@ -1,0 +1,197 @@
+//! Takes both engines through the same steps, and finds where they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::place::{Done, Engine, Place};
+
+const STATE: &str = "terraform.tfstate";
+const SECTIONS: [&str; 7] = ["resource_changes", "output_changes", "resource_drift", "planned_values", "prior_state", "checks", "variables"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Applied,
+    PlanFailed,
+    ApplyFailed,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub files: Vec<(String, String)>,
+    /// Run first, in both directories.
+    pub script: String,
+    pub flags: String,
+}
+
+pub struct Pair {
+    ours: Place,
+    tofu: Place,
+}
+
+pub type Finding<T = ()> = Result<T, String>;
+
+fn same(path: &str, ours: &Value, theirs: &Value) -> Finding {
+    match (ours, theirs) {
+        _ if ours == theirs => Ok(()),
+        (Value::Object(a), Value::Object(b)) => BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().try_for_each(|key| {
+            same(&format!("{path}.{key}"), a.get(key).unwrap_or(&json!("(absent)")), b.get(key).unwrap_or(&json!("(absent)")))
+        }),
+        _ => Err(format!("{path}:\n      ours: {ours}\n  OpenTofu: {theirs}")),
+    }
+}
+
+/// Lists whose order means nothing become maps.
+fn keyed(value: &Value) -> Value {
+    let name = |it: &Value| Some(format!("{} {}", it.get("address")?, it.get("deposed").or(it.get("deposed_key")).unwrap_or(&Value::Null)));
+    match value {
+        Value::Array(items) if items.iter().all(|it| name(it).is_some()) && !items.is_empty() => {
+            Value::Object(items.iter().map(|it| (name(it).unwrap(), keyed(it))).collect())
+        }
+        Value::Object(members) => Value::Object(members.iter().map(|(key, it)| {
+            (key.clone(), if ["replace_paths", "sensitive_attributes", "problems", "failure_messages"].contains(&&**key) { sorted(it) } else { keyed(it) })
+        }).collect()),
+        other => other.clone(),
+    }
+}
+
+fn sorted(list: &Value) -> Value {
+    json!(BTreeSet::from_iter(items(list).iter().map(Value::to_string)))
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], |it| it)
+}
+
+/// What the plan knew of a value. The rest differs on each apply.
+fn foreseen(value: &Value, unknown: &Value) -> Value {
+    match value {
+        _ if *unknown == true => json!("(unknown)"),
+        Value::Object(members) => Value::Object(members.iter().map(|(key, it)| (key.clone(), foreseen(it, &unknown[key]))).collect()),
+        Value::Array(_) if unknown.to_string().contains("true") => json!("(partly unknown)"),
+        other => other.clone(),
+    }
+}
+
+fn essence(state: &str, plan: &Value) -> Value {
+    let state: Value = serde_json::from_str(state).unwrap_or_default();
+    let mut objects = BTreeMap::<_, Vec<_>>::new();
+    for resource in items(&state["resources"]) {
+        for object in items(&resource["instances"]) {
+            let name = json!([resource["module"], resource["mode"], resource["type"], resource["name"], object["index_key"]]);
+            let is_its = |it: &&Value| name == json!([it["module_address"], it["mode"], it["type"], it["name"], it["index"]]) && it["deposed"].is_null();
+            let unknown = items(&plan["resource_changes"]).iter().find(is_its).map(|it| it["change"]["after_unknown"].clone()).unwrap_or_default();
+            let mut object = object.clone();
+            let provider = resource["provider"].as_str().unwrap().replace("registry.opentofu.org", "registry.terraform.io");
+            // A dynamic value is stored with its type, where the plan has it bare.
+            let attributes = object["attributes"].as_object().unwrap().iter().map(|(key, it)| (key.clone(), it.get("type").and(it.get("value")).unwrap_or(it).clone()));
+            (object["attributes"], object["provider"]) = (foreseen(&Value::Object(attributes.collect()), &unknown), provider.into());
+            let is_deposed = object.as_object_mut().unwrap().remove("deposed").is_some();
+            objects.entry(format!("{name} {is_deposed}")).or_default().push(keyed(&object));
+        }
+    }
+    let objects = BTreeMap::from_iter(objects.into_iter().map(|(name, mut all)| (name, if all.len() == 1 { all.remove(0) } else { all.len().into() })));
+    let outputs = state["outputs"].as_object().into_iter().flatten().map(|(name, it)| {
+        (name, json!([foreseen(&it["value"], &plan["output_changes"][name]["after_unknown"]), it["type"], it["sensitive"]]))
+    });
+    let checks = items(&state["check_results"]).iter().map(|it| (it["config_addr"].to_string(), json!([it["status"], sorted(&it["objects"])])));
+    json!({ "objects": objects, "outputs": BTreeMap::from_iter(outputs), "checks": BTreeMap::from_iter(checks) })
+}
+
+/// When each operation began and ended, by line. They are named as in OpenTofu's graph.
+fn timeline(log: &str) -> BTreeMap<String, (usize, Option<usize>)> {
+    let mut spans = BTreeMap::new();
+    for (at, (subject, news)) in log.lines().filter_map(|it| it.split_once(": ")).enumerate() {
+        let name = match subject.split_once(" (deposed") {
+            Some((address, _)) => format!("{address} (deposed)"),
+            None if news.starts_with("Destr") => format!("{subject} (destroy)"),
+            None => subject.to_owned(),
+        };
+        if ["Creating...", "Modifying...", "Destroying...", "Reading..."].iter().any(|it| news.starts_with(it)) {
+            spans.entry(name).or_insert((at, None));
+        } else if news.contains(" complete after ") {
+            spans.entry(name).and_modify(|it: &mut (_, _)| it.1 = Some(at));
+        }
+    }
+    spans
+}
+
+/// That our apply did what OpenTofu's did, and waited wherever its graph says to.
+fn check_order(ours: &str, theirs: &str, graph: &str) -> Finding {
+    let (ours, theirs) = (timeline(ours), timeline(theirs));
+    same("operations", &json!(Vec::from_iter(ours.keys())), &json!(Vec::from_iter(theirs.keys())))?;
+    let name = |node: &str| {
+        let node = node.trim().trim_matches('"').trim_start_matches("[root] ").replace("\\\"", "\"");
+        node.split_once(" (destroy deposed").map_or(node.clone(), |it| format!("{} (deposed)", it.0))
+    };
+    let mut needs = BTreeMap::<_, Vec<_>>::new();
+    graph.lines().filter_map(|it| it.split_once(" -> ")).for_each(|(from, to)| needs.entry(name(from)).or_default().push(name(to)));
+    for (operation, (start, _)) in &ours {
+        let (mut open, mut seen) = (vec![operation], BTreeSet::from([operation]));
+        while let Some(node) = open.pop() {
+            open.extend(needs.get(node).into_iter().flatten().filter(|it| seen.insert(it)));
+            if node != operation && ours.get(node).is_some_and(|(_, end)| end.is_none_or(|end| end > *start)) {
+                return Err(format!("{operation} did not wait for {node}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self { ours: Place::new(), tofu: Place::new() }
+    }
+
+    fn sides(&self) -> [(&Place, Engine); 2] {
+        [(&self.ours, Engine::Ours), (&self.tofu, Engine::Tofu)]
+    }
+
+    fn plan(place: &Place, engine: Engine, flags: &str) -> Result<Value, Done> {
+        let plan = || place.run(engine, &format!("plan -out=saved {flags}"));
+        let mut done = plan();
+        if !done.is_ok() && done.err.contains("init") {
+            done = Some(place.run(engine, "init -upgrade")).filter(|it| !it.is_ok()).unwrap_or_else(plan);
+        }
+        if done.is_ok() { Ok(place.run(engine, "show -json saved").json()) } else { Err(done) }
+    }
+
+    /// Both start from the state that OpenTofu left.
+    pub fn step(&self, step: &Step) -> Finding<End> {
+        self.ours.write(STATE, &self.tofu.read(STATE));
+        for (place, _) in self.sides() {
+            step.files.iter().for_each(|(name, text)| place.write(name, text));
+            place.shell(&format!("rm -f order.log\n{}", step.script)).ok();
+        }
+        let (ours, theirs) = match self.sides().map(|(place, engine)| Self::plan(place, engine, &step.flags)) {
+            [Ok(ours), Ok(theirs)] => (ours, theirs),
+            [Err(ours), Err(_)] if ours.code == Some(1) => return Ok(End::PlanFailed),
+            [Err(ours), _] => return Err(format!("only our plan fails:\n{}", ours.err)),
+            [_, Err(theirs)] => return Err(format!("only OpenTofu's plan fails:\n{}", theirs.err)),
+        };
+        SECTIONS.iter().try_for_each(|it| same(it, &keyed(&ours[it]), &keyed(&theirs[it])))?;
+
+        let is_busy = |it: &&Value| it["change"]["actions"] != json!(["no-op"]);
+        let weight: usize = items(&theirs["resource_changes"]).iter().filter(is_busy).map(|it| items(&it["change"]["actions"]).len()).sum();
+        let graph = if weight > 1 { self.tofu.run(Engine::Tofu, "graph -plan=saved").ok() } else { String::new() };
+        let [our_apply, their_apply] = self.sides().map(|(place, engine)| place.run(engine, "apply saved"));
+        if our_apply.code != their_apply.code {
+            return Err(format!("only one apply fails:\n{}\nOpenTofu:\n{}", our_apply.err, their_apply.err));
+        }
+        check_order(&our_apply.out, &their_apply.out, &graph).map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", our_apply.out, their_apply.out))?;
+        same("order.log", &self.ours.read("order.log").into(), &self.tofu.read("order.log").into())?;
+        same("state", &essence(&self.ours.read(STATE), &theirs), &essence(&self.tofu.read(STATE), &theirs))?;
+        Ok(if their_apply.is_ok() { End::Applied } else { End::ApplyFailed })
+    }
+
+    /// That OpenTofu makes of our state what we do.
+    pub fn check_our_state(&self) -> Finding {
+        let ours = Self::plan(&self.ours, Engine::Ours, "");
+        let theirs = Self::plan(&self.ours, Engine::Tofu, "");
+        match (ours, theirs) {
+            (Ok(ours), Ok(theirs)) => same("next plan", &keyed(&ours["resource_changes"]), &keyed(&theirs["resource_changes"])),
+            (Err(_), Err(_)) => Ok(()),
+            (Err(done), _) | (_, Err(done)) => Err(format!("only one can plan on our state:\n{}", done.err)),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `lab_thing`. Its `fault` says how the provider is to fail it.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
+
+use bytes::Bytes;
+use rustix::process::{Signal, getpid, kill_process};
+use sluice_value::{Type, Value, json, msgpack};
+
+use super::wire::{Message, field, of};
+
+const OPTIONAL: u32 = 5;
+const COMPUTED: u32 = 6;
+const SENSITIVE: u32 = 7;
+const WRITE_ONLY: u32 = 11;
+
+static LABEL: Mutex<Option<Value>> = Mutex::new(None);
+static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+static TYPE: LazyLock<Type> = LazyLock::new(|| {
+    let part = Type::object(["key", "serial"].map(|it| (it.into(), Type::String)));
+    let texts = ["id", "name", "note", "secret", "token", "fault", "label"].map(|it| (it, Type::String));
+    let nested = [("one", part.clone()), ("guessed", part.clone()), ("list", Type::list(part.clone())), ("set", Type::set(part.clone())), ("map", Type::map(part.clone()))];
+    let blocks = [("single_block", part.clone()), ("group_block", part.clone()), ("list_block", Type::list(part.clone())), ("set_block", Type::set(part.clone())), ("map_block", Type::map(part))];
+    Type::object(texts.into_iter().chain(nested).chain(blocks).map(|(name, ty)| (name.into(), ty)))
+});
+
+fn attribute(name: &str, flags: &[u32]) -> Message {
+    flags.iter().fold(of(1, name), |it, flag| it.number(*flag, 1))
+}
+
+fn schemas() -> Message {
+    let text = |name, flags: &[u32]| attribute(name, flags).with(2, "\"string\"");
+    let part = |at| of(at, text("key", &[OPTIONAL])).with(at, text("serial", &[OPTIONAL, COMPUTED]));
+    let nested = |name, nesting, flags: &[u32]| attribute(name, flags).with(10, part(1).number(3, nesting));
+    let attributes = [
+        text("id", &[COMPUTED]),
+        text("label", &[COMPUTED]),
+        text("name", &[OPTIONAL]),
+        text("note", &[OPTIONAL]),
+        text("fault", &[OPTIONAL]),
+        text("secret", &[OPTIONAL, SENSITIVE]),
+        text("token", &[OPTIONAL, WRITE_ONLY]),
+        nested("one", 1, &[OPTIONAL]),
+        nested("guessed", 1, &[OPTIONAL, COMPUTED]),
+        nested("list", 2, &[OPTIONAL]),
+        nested("set", 3, &[OPTIONAL]),
+        nested("map", 4, &[OPTIONAL]),
+    ];
+    let blocks = (1..).zip(["single_block", "list_block", "set_block", "map_block", "group_block"]);
+    let block = blocks.fold(Message::default(), |it, (nesting, name)| it.with(3, of(1, name).with(2, part(2)).number(3, nesting)));
+    let block = attributes.iter().fold(block, |it, attribute| it.with(2, attribute));
+    let own = of(2, of(2, text("label", &[OPTIONAL])));
+    of(1, own).with(2, of(1, "lab_thing").with(2, of(2, block))).with(6, Message::default().number(1, 1))
+}
+
+fn value(message: &Bytes, at: u32) -> Value {
+    msgpack::decode(&field(&field(message, at), 1), &TYPE).unwrap()
+}
+
+fn state(value: &Value) -> Message {
+    of(1, of(1, msgpack::encode(value, &TYPE).unwrap()))
+}
+
+fn text<'a>(object: &'a Value, name: &str) -> &'a str {
+    object.get(name).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn with(object: &Value, name: &str, new: Value) -> Value {
+    object.rebuilt(|at, it| if *object.entries()[at].0 == *name { new.clone() } else { it.clone() })
+}
+
+/// What the engine proposes stands, so the plan shows how it paired the elements.
+fn open_up(value: &Value) -> Value {
+    let value = value.rebuilt(|_, it| open_up(it));
+    let open = ["serial", "id", "label"].into_iter().filter(|name| value.get(name).is_some_and(Value::is_null));
+    open.fold(value.clone(), |it, name| with(&it, name, Value::unknown(Type::String)))
+}
+
+/// Each answer adds a letter, so the state shows which bytes were passed on.
+fn private(message: &Bytes, at: u32, letter: &str) -> Vec<u8> {
+    [&field(message, at), letter.as_bytes()].concat()
+}
+
+fn plan(message: &Bytes) -> Message {
+    let (prior, mut planned) = (value(message, 2), with(&open_up(&value(message, 3)), "token", Value::null(Type::String)));
+    match text(&planned, "fault") {
+        "contradicts its configuration" => planned = with(&planned, "note", "mine".into()),
+        "changes its mind" if std::fs::exists("saved").unwrap() => planned = with(&planned, "label", "second".into()),
+        "changes its mind" => planned = with(&planned, "label", "first".into()),
+        "crashes in the plan" => std::process::exit(3),
+        _ => {}
+    }
+    let answer = state(&planned).with(3, private(message, 5, "p"));
+    if prior.is_null() || planned.is_null() { answer } else { answer.with(2, of(1, of(1, "name"))) }
+}
+
+fn apply(message: &Bytes) -> Message {
+    let (prior, planned, config) = (value(message, 2), value(message, 3), value(message, 4));
+    let label = LABEL.lock().unwrap().clone().unwrap();
+    let subject = if planned.is_null() { &prior } else { &planned };
+    let verb = if planned.is_null() { "delete" } else { "write" };
+    let line = format!("{verb} {} by {label} token={} private={:?}\n", text(subject, "name"), text(&config, "token"), field(message, 5));
+    std::fs::File::options().append(true).create(true).open("order.log").unwrap().write_all(line.as_bytes()).unwrap();
+    let labelled = if planned.get("label").is_some_and(Value::is_known) { planned.clone() } else { with(&planned, "label", label) };
+    let made = labelled.with_unknowns_as(|_| "made".into());
+    let error = |answer: Message| answer.with(3, Message::default().number(1, 1).with(2, "The lab has failed"));
+    let answer = |value: &Value| state(value).with(2, private(message, 5, "a"));
+    match (text(subject, "fault"), planned.is_null()) {
+        ("cannot be deleted", true) | ("fails with nothing", false) => error(Message::default()),
+        (_, true) => answer(&planned),
+        ("fails with an object", _) => error(answer(&made)),
+        ("breaks its plan", _) => answer(&with(&made, "note", "mine".into())),
+        ("leaves an unknown", _) => answer(&with(&made, "id", Value::unknown(Type::String))),
+        ("is killed", _) => kill_process(getpid(), Signal::KILL).map(|()| answer(&made)).unwrap(),
+        ("freezes", _) => kill_process(getpid(), Signal::STOP).map(|()| answer(&made)).unwrap(),
+        ("waits to be stopped", _) => {
+            while !IS_STOPPED.load(Ordering::Relaxed) {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+            error(answer(&made))
+        }
+        _ => answer(&made),
+    }
+}
+
+/// `None` for a method that it does not have.
+pub fn answer(method: &str, message: Bytes) -> Option<Vec<u8>> {
+    let answer = match method {
+        "GetProviderSchema" => schemas(),
+        "ValidateProviderConfig" | "ValidateResourceConfig" | "Check" | "GetFunctions" => Message::default(),
+        "ConfigureProvider" => {
+            let config = msgpack::decode(&field(&field(&message, 2), 1), &Type::object([("label".into(), Type::String)]));
+            *LABEL.lock().unwrap() = config.unwrap().get("label").cloned();
+            Message::default()
+        }
+        "UpgradeResourceState" => state(&json::decode(str::from_utf8(&field(&field(&message, 3), 1)).unwrap(), &TYPE).unwrap()),
+        "ReadResource" => state(&value(&message, 2)).with(3, private(&message, 3, "r")),
+        "PlanResourceChange" => plan(&message),
+        "ApplyResourceChange" => apply(&message),
+        "StopProvider" => {
+            IS_STOPPED.store(true, Ordering::Relaxed);
+            Message::default()
+        }
+        "Shutdown" => std::process::exit(0),
+        _ => return None,
+    };
+    Some(answer.0)
+}

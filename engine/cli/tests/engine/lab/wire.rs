@@ -1,0 +1,45 @@
+//! Protocol buffers by field number, as `tfplugin6.proto` numbers them.
+
+use bytes::{Buf, Bytes};
+use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+
+#[derive(Clone, Default)]
+pub struct Message(pub Vec<u8>);
+
+impl Message {
+    pub fn with(mut self, field: u32, bytes: impl AsRef<[u8]>) -> Self {
+        encode_key(field, WireType::LengthDelimited, &mut self.0);
+        encode_varint(bytes.as_ref().len() as u64, &mut self.0);
+        self.0.extend(bytes.as_ref());
+        self
+    }
+
+    pub fn number(mut self, field: u32, number: u64) -> Self {
+        encode_key(field, WireType::Varint, &mut self.0);
+        encode_varint(number, &mut self.0);
+        self
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub fn of(field: u32, bytes: impl AsRef<[u8]>) -> Message {
+    Message::default().with(field, bytes)
+}
+
+/// Empty if it is not there.
+pub fn field(message: &Bytes, wanted: u32) -> Bytes {
+    let mut rest = message.clone();
+    while rest.has_remaining() {
+        let ((number, kind), value) = (decode_key(&mut rest).unwrap(), decode_varint(&mut rest).unwrap());
+        let bytes = rest.split_to(if kind == WireType::LengthDelimited { value as usize } else { 0 });
+        if number == wanted {
+            return bytes;
+        }
+    }
+    Bytes::new()
+}

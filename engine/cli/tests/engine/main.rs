@@ -1,0 +1,37 @@
+//! The engine's commands, against real providers and in turn with OpenTofu.
+
+mod agreement;
+mod generator;
+mod lab;
+mod place;
+mod scenarios;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// A test for each function of a module.
+#[macro_export]
+macro_rules! trials {
+    ($($test:ident),+ $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let module = module_path!().trim_start_matches("engine::");
+            vec![$($crate::trial(format!("{module}::{}", stringify!($test)), $test)),+]
+        }
+    };
+}
+
+fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        test();
+        Ok(())
+    })
+}
+
+fn main() {
+    if std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some() {
+        return lab::serve();
+    }
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = arguments.test_threads.or(std::env::var("RUST_TEST_THREADS").ok().and_then(|it| it.parse().ok()));
+    let all = [generator::trials(), scenarios::trials()];
+    libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit();
+}

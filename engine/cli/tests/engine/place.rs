@@ -1,0 +1,138 @@
+//! A directory in which either engine can be run.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    Ours,
+    Tofu,
+}
+
+pub fn tools() -> PathBuf {
+    std::env::var_os("SLUICE_TOOLS").expect("run scripts/test").into()
+}
+
+/// Holds the cache, and a CLI configuration with the real providers and the test one.
+static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let dir = tempfile::tempdir().unwrap().keep();
+    let home = dir.join(format!("mirror/example.test/sluice/lab/1.0.0/{}", sluice_install::platform()));
+    write_program(&home.join("terraform-provider-lab"), &format!("#!/bin/sh\nexec {:?}\n", std::env::current_exe().unwrap()));
+    let mirrors = [dir.join("mirror"), tools().join("mirror")].map(|it| format!("filesystem_mirror {{\npath = {it:?}\n}}\n"));
+    fs::write(dir.join("tofurc"), format!("provider_installation {{\n{}}}\n", mirrors.concat())).unwrap();
+    dir
+});
+
+pub fn write_program(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+    fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+pub struct Place {
+    pub dir: tempfile::TempDir,
+    pub environment: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Done {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Done {
+    pub fn of(output: std::process::Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert!(!err.contains("Internal error"), "{err}");
+        Self { code: output.status.code(), out, err }
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.is_ok(), "{}\n{}", self.out, self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// OpenTofu wraps its lines.
+    #[track_caller]
+    pub fn fails(self, with: &[&str]) -> String {
+        let said = Vec::from_iter(self.err.split_whitespace()).join(" ");
+        assert!(self.code == Some(1) && with.iter().all(|it| said.contains(it)), "no {with:?} in {:?}\n{}\n{}", self.code, self.out, self.err);
+        self.err
+    }
+}
+
+impl Place {
+    pub fn new() -> Self {
+        Self { dir: tempfile::tempdir().unwrap(), environment: Vec::new() }
+    }
+
+    pub fn with(main: &str) -> Self {
+        let place = Self::new();
+        place.write("main.tf", main);
+        place
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.environment.push((name.to_owned(), value.to_string()));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).env_clear().stdin(Stdio::null());
+        command.envs(["PATH", "TMPDIR", "SSL_CERT_DIR", "SSL_CERT_FILE"].into_iter().filter_map(|it| Some((it, std::env::var_os(it)?))));
+        command.envs([("CHECKPOINT_DISABLE", "1"), ("AWS_EC2_METADATA_DISABLED", "true"), ("TF_INPUT", "0"), ("TF_CLI_ARGS", "-no-color")]);
+        command.env("TF_CLI_CONFIG_FILE", SHARED.join("tofurc")).env("SLUICE_ENGINE_CACHE", SHARED.join("cache"));
+        command.env("HOME", self.dir.path()).envs(self.environment.iter().cloned());
+        command
+    }
+
+    pub fn command(&self, engine: Engine, line: &str) -> Command {
+        let mut command = self.program(match engine {
+            Engine::Ours => env!("CARGO_BIN_EXE_sluice-engine").into(),
+            Engine::Tofu => tools().join("base/bin/tofu"),
+        });
+        command.args(shlex::split(line).unwrap());
+        command
+    }
+
+    pub fn run(&self, engine: Engine, line: &str) -> Done {
+        Done::of(self.command(engine, line).output().unwrap())
+    }
+
+    pub fn ours(&self, line: &str) -> Done {
+        self.run(Engine::Ours, line)
+    }
+
+    pub fn shell(&self, script: &str) -> Done {
+        Done::of(self.program("sh").args(["-ec", script]).output().unwrap())
+    }
+}

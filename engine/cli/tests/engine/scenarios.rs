@@ -1,0 +1,57 @@
+//! The files in `scenarios/`.
+//!
+//! `## name` starts a scenario, and `-- step FLAGS` a step. A step that must fail starts with
+//! `-- plan fails` or `-- apply fails` instead. The text that follows is the new `main.tf`, if there
+//! is any. `-- file PATH` starts another file, and `-- shell` a script that runs before the plan.
+
+use libtest_mimic::Trial;
+
+use crate::agreement::{End, Pair, Step};
+
+const LAB: &str = "terraform {\n  required_providers {\n    lab = { source = \"example.test/sluice/lab\" }\n  }\n}\n";
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/scenarios")).unwrap() {
+        let path = entry.unwrap().path();
+        for scenario in format!("\n{}", std::fs::read_to_string(&path).unwrap()).split("\n## ").skip(1) {
+            let name = format!("scenarios::{}::{}", path.file_stem().unwrap().display(), scenario.lines().next().unwrap().replace(' ', "_"));
+            let steps = steps(scenario);
+            trials.push(Trial::test(name, move || Ok(play(&steps)?)));
+        }
+    }
+    trials
+}
+
+fn steps(scenario: &str) -> Vec<(Step, End)> {
+    let mut steps = Vec::<(Step, End)>::new();
+    for part in scenario.split("\n-- ").skip(1) {
+        let (head, text) = part.split_once('\n').unwrap_or((part, ""));
+        let starts = [("step", End::Applied), ("plan fails", End::PlanFailed), ("apply fails", End::ApplyFailed)];
+        if let Some((flags, end)) = starts.into_iter().find_map(|(word, end)| Some((head.strip_prefix(word)?, end))) {
+            steps.push((Step { flags: flags.to_owned(), ..Step::default() }, end));
+        }
+        let step = &mut steps.last_mut().unwrap().0;
+        let name = head.strip_prefix("file ").unwrap_or("main.tf");
+        match head {
+            "shell" => step.script = text.to_owned(),
+            _ if text.trim().is_empty() => {}
+            _ => step.files.push((name.to_owned(), format!("{text}\n"))),
+        }
+        if text.contains("\"lab_thing\"") {
+            step.files.push((name.replace("main.tf", "lab.tf"), LAB.to_owned()));
+        }
+    }
+    steps
+}
+
+fn play(steps: &[(Step, End)]) -> Result<(), String> {
+    let pair = Pair::new();
+    for (number, (step, expected)) in (1..).zip(steps) {
+        let end = pair.step(step).map_err(|why| format!("step {number}: {why}"))?;
+        if end != *expected {
+            return Err(format!("step {number}: both engines end with {end:?}"));
+        }
+    }
+    pair.check_our_state()
+}

@@ -1,0 +1,89 @@
+//! JSON that is put together from finished parts, so that numbers keep every digit.
+
+use sluice_value::{Marks, Path, Value, json};
+
+/// An empty one stands for a member that is left out.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Json(pub String);
+
+impl Json {
+    pub const NONE: Self = Self(String::new());
+
+    pub fn object<K: AsRef<str>>(members: impl IntoIterator<Item = (K, Self)>) -> Self {
+        let mut text = "{".to_owned();
+        for (name, value) in members.into_iter().filter(|it| !it.1.0.is_empty()) {
+            text.extend((text.len() > 1).then_some(','));
+            json::write_string(&mut text, name.as_ref());
+            text.extend([":", &value.0]);
+        }
+        Self(text + "}")
+    }
+
+    pub fn array(items: impl IntoIterator<Item = Self>) -> Self {
+        let mut text = "[".to_owned();
+        for item in items {
+            text.extend([if text.len() > 1 { "," } else { "" }, if item.0.is_empty() { "null" } else { &item.0 }]);
+        }
+        Self(text + "]")
+    }
+
+    pub fn text(text: impl ToString) -> Self {
+        let mut json = String::new();
+        json::write_string(&mut json, &text.to_string());
+        Self(json)
+    }
+
+    /// A number, or true or false.
+    pub fn word(word: impl ToString) -> Self {
+        Self(word.to_string())
+    }
+
+    pub fn maybe(text: Option<impl ToString>) -> Self {
+        text.map_or(Self::NONE, Self::text)
+    }
+
+    #[must_use]
+    pub fn unless_empty(self) -> Self {
+        if matches!(&*self.0, "{}" | "[]" | "\"\"" | "false") { Self::NONE } else { self }
+    }
+}
+
+fn shaped(value: &Value, part: impl Fn(&Value) -> Json, member: impl Fn(Json) -> Json) -> Json {
+    match value.ty().is_mapping() {
+        true => Json::object(value.entries().iter().map(|(name, it)| (name, member(part(it))))),
+        false => Json::array(value.items().iter().map(part)),
+    }
+}
+
+/// Without its types and its unknowns.
+pub fn plain(value: &Value) -> Json {
+    match value.as_str() {
+        Some(text) => Json::text(text),
+        _ if !value.is_known() => Json::NONE,
+        _ if value.is_null() => Json::word("null"),
+        _ if value.ty().is_primitive() => Json(json::encode(&value.unmarked(), value.ty()).unwrap_or_default()),
+        _ => shaped(value, plain, |it| it),
+    }
+}
+
+/// The same shape, with true where `holds`.
+fn flags(value: &Value, holds: fn(&Value) -> bool) -> Json {
+    match holds(value) {
+        false if !value.is_null() && (value.ty().is_mapping() || value.ty().is_sequence()) => {
+            shaped(value, |it| flags(it, holds), |it| if it.0 == "false" { Json::NONE } else { it })
+        }
+        flag => Json::word(flag),
+    }
+}
+
+pub fn unknowns(value: &Value) -> Json {
+    flags(value, |it| !it.is_known())
+}
+
+pub fn secrets(value: &Value) -> Json {
+    flags(value, |it| it.marks().has(Marks::SENSITIVE))
+}
+
+pub fn path(path: &Path) -> Json {
+    Json::array(path.iter().map(|step| plain(&step.key())))
+}

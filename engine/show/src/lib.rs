@@ -1,0 +1,12 @@
+//! Plans and states as OpenTofu's JSON, and as text.
+
+mod configuration;
+mod json;
+mod plan;
+mod state;
+mod text;
+
+pub use json::{Json, plain};
+pub use plan::plan_json;
+pub use state::{outputs_json, state_json};
+pub use text::{NO_CHANGES, outputs_text, plan_text, resource_text};

@@ -1,0 +1,121 @@
+//! The values of a state, or those that a plan expects.
+
+use std::collections::BTreeMap;
+
+use sluice_core::{Providers, stored_value};
+use sluice_module::address::{Address, Instance, Key, Mode, ModulePath};
+use sluice_state::{Checked, FORMAT_OF, Output, Slot, State};
+use sluice_syntax::Diagnostic;
+use sluice_value::{Text, Value, json};
+
+use crate::json::{Json, plain, secrets};
+
+pub fn mode(mode: Mode) -> Json {
+    Json::text(if mode == Mode::Data { "data" } else { "managed" })
+}
+
+fn key(key: &Key) -> Json {
+    key.value().as_ref().map_or(Json::NONE, plain)
+}
+
+/// The members that name an object.
+pub fn names(Slot { instance, .. }: &Slot, provider: impl ToString) -> [(&'static str, Json); 6] {
+    [
+        ("address", Json::text(instance)),
+        ("mode", mode(instance.resource.mode)),
+        ("type", Json::text(&instance.resource.kind)),
+        ("name", Json::text(&instance.resource.name)),
+        ("index", key(&instance.key)),
+        ("provider_name", Json::text(provider)),
+    ]
+}
+
+pub fn values(version: u64, value: &Value) -> [(&'static str, Json); 3] {
+    [("schema_version", Json::word(version)), ("values", plain(value)), ("sensitive_values", secrets(value))]
+}
+
+/// Resources, nested by module.
+#[derive(Default)]
+pub struct ModuleTree<'a> {
+    resources: Vec<Json>,
+    children: BTreeMap<&'a [(Text, Key)], Self>,
+}
+
+impl<'a> ModuleTree<'a> {
+    pub fn add(&mut self, module: &'a ModulePath, resource: Json) {
+        (1..=module.len()).fold(self, |it, depth| it.children.entry(&module[..depth]).or_default()).resources.push(resource);
+    }
+
+    pub fn json(self, path: &[(Text, Key)]) -> Json {
+        Json::object([
+            ("resources", Json::array(self.resources).unless_empty()),
+            ("address", Json::text(Address { modules: path.to_vec(), resource: None }).unless_empty()),
+            ("child_modules", Json::array(self.children.into_iter().map(|(path, it)| it.json(path))).unless_empty()),
+        ])
+    }
+}
+
+pub fn output(value: &Value, is_sensitive: bool) -> Json {
+    let [ty, value] = if value.is_wholly_known() { [Json(json::encode_type(value.ty())), plain(value)] } else { Default::default() };
+    Json::object([("sensitive", Json::word(is_sensitive)), ("type", ty), ("value", value)])
+}
+
+pub fn outputs_json(outputs: &BTreeMap<Text, Output>) -> Json {
+    Json::object(outputs.iter().map(|(name, it)| (name, output(&it.value, it.is_sensitive))))
+}
+
+/// `known` spares decoding a value that is at hand.
+pub fn state_json<'a>(state: &State, providers: &Providers, known: impl Fn(&Slot) -> Option<&'a Value>) -> Result<Json, Diagnostic> {
+    let mut tree = ModuleTree::default();
+    for (slot, record) in &state.objects {
+        let kind = providers.kind(&record.provider.source, &slot.instance.resource)?;
+        let value = known(slot).cloned().map_or_else(|| stored_value(record, &kind), Ok);
+        let value = value.map_err(|why| Diagnostic::error("Unreadable object in the state", format!("{slot}: {why}.")))?;
+        let rest = [
+            ("depends_on", Json::array(record.dependencies.iter().map(Json::text)).unless_empty()),
+            ("tainted", Json::word(record.is_tainted).unless_empty()),
+            ("deposed_key", Json::maybe(slot.deposed.as_ref())),
+        ];
+        let names = names(slot, providers.named(&record.provider.source));
+        tree.add(&slot.instance.module, Json::object(names.into_iter().chain(values(kind.version, &value)).chain(rest)));
+    }
+    let values = Json::object([("outputs", outputs_json(&state.outputs).unless_empty()), ("root_module", tree.json(&[]))]);
+    Ok(Json::object([
+        ("format_version", Json::text("1.0")),
+        ("terraform_version", Json::text(FORMAT_OF)),
+        ("values", if state.is_empty() { Json::NONE } else { values }),
+        ("checks", checks(&state.checks)),
+    ]))
+}
+
+/// The module, the keyword or type, the name and the key.
+fn split(address: &str) -> Option<(Json, Instance)> {
+    let instance: Instance = address.parse().ok()?;
+    Some((Json::text(instance.module_address()).unless_empty(), instance))
+}
+
+pub fn checks(all: &[Checked]) -> Json {
+    let status = |it| Json::text(format!("{it:?}").to_lowercase());
+    let block = |checked: &Checked| {
+        let (module, Instance { resource, .. }) = split(&checked.config_addr)?;
+        let typed = [("mode", mode(resource.mode)), ("type", Json::text(&resource.kind))];
+        let address = [
+            ("kind", Json::text(if checked.object_kind == "output" { "output_value" } else { &checked.object_kind })),
+            ("module", module),
+            ("name", Json::text(&resource.name)),
+            ("to_display", Json::text(&checked.config_addr)),
+        ];
+        let instances = checked.objects.iter().flatten().filter_map(|it| {
+            let (module, instance) = split(&it.object_addr)?;
+            let address = [("instance_key", key(&instance.key)), ("module", module), ("to_display", Json::text(&it.object_addr))];
+            let problems = it.failure_messages.iter().map(|it| Json::object([("message", Json::text(it))]));
+            Some(Json::object([("address", Json::object(address)), ("status", status(it.status)), ("problems", Json::array(problems).unless_empty())]))
+        });
+        Some(Json::object([
+            ("address", Json::object(address.into_iter().chain(typed.into_iter().filter(|_| checked.object_kind == "resource")))),
+            ("status", status(checked.status)),
+            ("instances", Json::array(instances).unless_empty()),
+        ]))
+    };
+    Json::array(all.iter().filter_map(block)).unless_empty()
+}
