@@ -63,10 +63,14 @@ enum Command {
     Sandbox,
 }
 
+fn narrate(json: &str) -> Result<String, String> {
+    sluice_plan::Plan::parse(json.as_bytes()).map(|it| it.in_words()).map_err(|why| why.to_string())
+}
+
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Sandbox => return sluice_sandbox::supervise(),
-        Command::Engine { arguments } => return sluice_engine::run(arguments),
+        Command::Engine { arguments } => return sluice_engine::run(arguments, narrate),
         Command::Check(args) => return check::run(&args),
         Command::Inventory(args) => return fleet::inventory(args),
         Command::Switch(args) => return fleet::switch(args),

@@ -127,8 +127,8 @@ async fn read_plan(
     Path((_, piece)): Path<(Uuid, u16)>,
 ) -> HttpResult<Response> {
     check_live(&attempt)?;
-    let Task::Apply(task) = &attempt.task else { return Err(not_for_this_run()) };
-    Ok(content_or_nothing(app.store.plan_piece(task.plan, piece.into()).await?))
+    let plan = attempt.task.saved_plan().ok_or_else(not_for_this_run)?;
+    Ok(content_or_nothing(app.store.plan_piece(plan, piece.into()).await?))
 }
 
 fn managed_state(attempt: &Attempt) -> HttpResult<&StateKey> {

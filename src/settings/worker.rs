@@ -110,10 +110,13 @@ struct SandboxArgs {
     require_sandbox: bool,
 }
 
+/// Still this very program after an upgrade has replaced the file.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
 fn engine(text: &str) -> Result<Engine, String> {
     let named =
         Engine::ALL.into_iter().find(|engine| engine.as_str().eq_ignore_ascii_case(text.trim()));
-    named.ok_or_else(|| "give opentofu or terraform".to_owned())
+    named.ok_or_else(|| "give embedded, opentofu or terraform".to_owned())
 }
 
 fn version(text: &str) -> Result<Version, String> {
@@ -161,9 +164,9 @@ impl WorkerArgs {
             provider_mirror: absolute(self.engines.provider_mirror)?.pop(),
             cli_config: self.engines.cli_config,
             env: Default::default(),
+            embedded: Some(THIS_PROGRAM.into()),
         };
-        // Still this very program after an upgrade has replaced the file.
-        let sandbox = Sandbox::new("/proc/self/exe".into(), vec!["sandbox".to_owned()]);
+        let sandbox = Sandbox::new(THIS_PROGRAM.into(), vec!["sandbox".to_owned()]);
         Worker::new(settings, tools, sandbox).await.context("the worker cannot start")
     }
 }

@@ -33,6 +33,7 @@ mod cli;
 mod comment;
 mod conversation;
 mod dashboard;
+mod embedded;
 mod faults;
 mod gates;
 mod harness;

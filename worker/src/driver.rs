@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use sluice_config::initialised_state_key;
+use sluice_engine::REFUSAL;
 use sluice_model::discovery::Problem;
-use sluice_model::engine::{Era, Release};
+use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
 use sluice_model::project::{DEFAULT_WORKSPACE, Project};
 use sluice_model::run::{Failure, Outcome};
@@ -51,6 +52,13 @@ pub struct Driver<'a> {
     started: Instant,
 }
 
+pub fn refusal() -> Problem {
+    Problem::new(
+        "The embedded engine does not support this project as it stands, and has changed nothing.",
+        "Set `engine: opentofu` for it in `sluice.yaml`. If it has a state, do that first, in a merge request of its own.",
+    )
+}
+
 /// A command that has ended. What it held back is not in the log yet.
 pub struct Ran<'a> {
     pub exit: Exit,
@@ -82,6 +90,7 @@ impl<'a> Driver<'a> {
         secrets.extend(worker.registry_tokens.clone());
         env.insert("HOME".to_owned(), checkout.root.join("home").display().to_string());
         env.insert("TF_CLI_CONFIG_FILE".to_owned(), checkout.cli_config().display().to_string());
+        env.extend((release.engine == Engine::Embedded).then(|| worker.toolchain.engine_cache()));
         env.remove("TF_WORKSPACE");
         if project.id.workspace != DEFAULT_WORKSPACE {
             env.insert("TF_WORKSPACE".to_owned(), project.id.workspace.clone());
@@ -110,7 +119,14 @@ impl<'a> Driver<'a> {
         let grace = Duration::from_secs(if self.rights == Rights::Apply { 600 } else { 5 });
         Step {
             program: self.program.clone(),
-            args: args.iter().map(ToString::to_string).collect(),
+            args: self
+                .release
+                .engine
+                .leading_args()
+                .iter()
+                .chain(args)
+                .map(ToString::to_string)
+                .collect(),
             env: self.env.clone(),
             dir: self.checkout.project_path(),
             read,
@@ -129,7 +145,7 @@ impl<'a> Driver<'a> {
             log.line(&self.secrets.masker().mask(&format!(
                 "$ {} {}",
                 self.release.engine.program(),
-                step.args.join(" ")
+                step.args[self.release.engine.leading_args().len()..].join(" ")
             )));
         }
         let mut transcript = Transcript::new(log, stdout, dir.path())?;
@@ -153,6 +169,11 @@ impl<'a> Driver<'a> {
         let problem = match ran.exit {
             _ if succeeded => return Ok(()),
             Exit::Stopped { .. } => return Err(Outcome::Stopped.into()),
+            Exit::Code(_)
+                if self.release.engine == Engine::Embedded && output.contains(REFUSAL) =>
+            {
+                Some(refusal())
+            }
             Exit::Code(_) if !output.trim().is_empty() => None,
             Exit::Code(code) => Some(Problem::new(
                 format!("{} failed with the exit code {code}.", self.release),

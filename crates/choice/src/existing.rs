@@ -66,7 +66,12 @@ pub fn adopt(
 type Claim = (Engine, &'static str);
 
 fn state_engine(state: &StateHeader, established: &EngineWish) -> Option<Claim> {
-    if state.encrypted {
+    // It names Terraform's registry in a state, as both other engines read that.
+    let could_be_ours = state.version.as_ref().is_none_or(|it| *it == Release::EMBEDDED.version)
+        && !state.registries.contains(&Engine::Opentofu);
+    if established.engine == Some(Engine::Embedded) && could_be_ours {
+        None
+    } else if state.encrypted {
         Some((Engine::Opentofu, "the state's encryption"))
     } else if state.version.as_ref().is_some_and(predates_opentofu) {
         Some((Engine::Terraform, "the state's version"))
@@ -88,9 +93,14 @@ fn settle_engine(
         claims.push((engine, "the project's config"));
     } else {
         let by_file = |engine| Some((engine, version_file(wish, engine)?.0));
-        claims.extend(Engine::ALL.into_iter().filter_map(by_file));
+        claims.extend(Engine::PUBLISHED.into_iter().filter_map(by_file));
         claims.extend(wish.has_tofu_files.then_some((Engine::Opentofu, "a .tofu file")));
-        claims.extend(defaults.engine.map(|engine| (engine, "the operator's default")));
+        claims.extend(
+            defaults
+                .engine
+                .filter(|it| *it != Engine::Embedded)
+                .map(|engine| (engine, "the operator's default")),
+        );
     }
     let message = match claims[..] {
         [(engine, _), ..] if claims.iter().all(|claim| claim.0 == engine) => return Ok(engine),
@@ -102,7 +112,7 @@ fn settle_engine(
         }
     };
     // Config never outranks the state, so offer only what would be accepted.
-    let options = witness.map_or(Engine::ALL.to_vec(), |(engine, _)| vec![engine]);
+    let options = witness.map_or(Engine::PUBLISHED.to_vec(), |(engine, _)| vec![engine]);
     let options = options.into_iter().map(|engine| {
         let pin = Request::read(wish, engine).ok().and_then(|request| request.pin);
         settings(engine, state.version.as_ref().or(pin.as_ref().map(|(version, _)| version)))

@@ -31,6 +31,7 @@ pub struct Evidence<'a> {
 pub struct Defaults {
     engine: Option<Engine>,
     release: Option<Release>,
+    has_embedded: bool,
 }
 
 impl Defaults {
@@ -41,7 +42,22 @@ impl Defaults {
             let fix = "Correct SLUICE_DEFAULT_ENGINE or SLUICE_DEFAULT_ENGINE_VERSION.";
             Problem::new(problem.message, fix)
         })?;
-        Ok(Self { engine, release })
+        Ok(Self { engine, release, has_embedded: false })
+    }
+
+    /// For a worker that can run the embedded engine.
+    #[must_use]
+    pub fn with_embedded(self) -> Self {
+        Self { has_embedded: true, ..self }
+    }
+
+    /// Whether a project with no state first tries the embedded engine, though it names none.
+    pub fn offer_embedded(&self, wish: &EngineWish) -> bool {
+        let is_open = self.engine.map_or(self.release.is_none(), |it| it == Engine::Embedded);
+        self.has_embedded
+            && is_open
+            && (named_engine(wish), &wish.version) == (None, &None)
+            && Request::required_by(wish).is_ok_and(|it| it.allows(&Release::EMBEDDED.version))
     }
 
     /// The default version, if it is one of `engine` and the project allows it.
@@ -119,7 +135,7 @@ impl Range {
                     "Widen the constraint. OpenTofu starts at 1.6.0; for an older version, set \
                      \"engine: terraform\" on the project in sluice.yaml."
                 }
-                Engine::Terraform => "Widen the constraint. Sluice runs Terraform 0.11 and later.",
+                _ => "Widen the constraint. Sluice runs Terraform 0.11 and later.",
             };
             Problem::new(format!("No release of {engine} fits {needs}."), fix)
         })
@@ -131,6 +147,9 @@ pub fn decide(evidence: &Evidence<'_>, defaults: &Defaults) -> Result<Decision, 
     let decision = match (evidence.recorded, evidence.state) {
         (Some(recorded), _) => existing::keep_or_leave(recorded, wish, defaults)?,
         (None, Some(state)) => existing::adopt(state, evidence.established, wish, defaults)?,
+        (None, None) if defaults.offer_embedded(wish) => {
+            Decision { leaving: None, want: Want::Exactly(Release::EMBEDDED) }
+        }
         (None, None) => {
             let want = start(inspector_engines(wish, defaults)[0], wish, defaults)?;
             Decision { leaving: None, want }
@@ -149,6 +168,9 @@ pub fn decide(evidence: &Evidence<'_>, defaults: &Defaults) -> Result<Decision, 
 /// `None` if the files name no version, or if they leave the engine open and both could fit.
 pub fn declared(wish: &EngineWish) -> Option<Declared> {
     let named = named_engine(wish).map(|(engine, _)| engine);
+    if named == Some(Engine::Embedded) {
+        return Some(Declared { release: Release::EMBEDDED, is_pinned: true });
+    }
     let named = named.or(wish.has_tofu_files.then_some(Engine::Opentofu));
     let request = Request::read(wish, named.unwrap_or(Engine::Terraform)).ok()?;
     let version = request.pin.as_ref().map(|pin| &pin.0).or(request.constraints.minimum())?.clone();
@@ -203,7 +225,8 @@ pub fn installed_inspector(
     engines: &[Engine],
     installed: &[Release],
 ) -> Result<Option<Release>, Problem> {
-    if let Some(pinned) = declared(wish).filter(|it| it.is_pinned && it.release.is_legacy()) {
+    let has_no_stand_in = |it: &Release| it.is_legacy() || it.engine == Engine::Embedded;
+    if let Some(pinned) = declared(wish).filter(|it| it.is_pinned && has_no_stand_in(&it.release)) {
         return Ok(Some(pinned.release));
     }
     let required = Request::required_by(wish)?;
@@ -233,6 +256,10 @@ pub fn supported(release: &Release) -> Result<(), Problem> {
                 "If you mean Terraform, say so {}.",
                 settings(Engine::Terraform, Some(version))
             ),
+        )),
+        Engine::Embedded if *release != Release::EMBEDDED => Err(Problem::new(
+            format!("There is no {release}: the embedded engine is {}.", Release::EMBEDDED.version),
+            "Remove the version, or name another engine.",
         )),
         _ => Ok(()),
     }

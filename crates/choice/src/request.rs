@@ -23,6 +23,7 @@ pub fn version_file(wish: &EngineWish, engine: Engine) -> Option<(&'static str, 
     match engine {
         Engine::Opentofu => Some((".opentofu-version", wish.opentofu_file.as_deref()?)),
         Engine::Terraform => Some((".terraform-version", wish.terraform_file.as_deref()?)),
+        Engine::Embedded => None,
     }
 }
 
@@ -32,6 +33,8 @@ impl Request {
         let mut request = Self::required_by(wish)?;
         if let Some(version) = &wish.version {
             request.pin = Some((version.clone(), "engine_version"));
+        } else if engine == Engine::Embedded {
+            request.pin = Some((Release::EMBEDDED.version, "the embedded engine"));
         } else if let Some((file, text)) = version_file(wish, engine) {
             let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
             let line = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or("");

@@ -206,7 +206,7 @@ fn leads_up(expr: &Expr) -> bool {
 
 fn names_public_registry(source: &str) -> bool {
     let host = source.split('/').next().unwrap_or_default();
-    Engine::ALL.iter().any(|engine| host.eq_ignore_ascii_case(engine.registry()))
+    Engine::PUBLISHED.iter().any(|engine| host.eq_ignore_ascii_case(engine.registry()))
 }
 
 /// The path that `expr` names or, if it is literal only at first, the directory that holds it.

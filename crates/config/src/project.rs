@@ -13,7 +13,7 @@ use crate::{index, module, paths};
 
 pub fn version_file(engine: Engine) -> &'static str {
     match engine {
-        Engine::Opentofu => ".opentofu-version",
+        Engine::Opentofu | Engine::Embedded => ".opentofu-version",
         Engine::Terraform => ".terraform-version",
     }
 }
@@ -35,7 +35,7 @@ impl Scan<'_> {
     pub fn engine_wish(&self, project: &Candidate) -> EngineWish {
         let modules = module::closure(&self.modules, &project.id.dir);
         let modules = || modules.iter().map(|(_, module)| *module);
-        let reader = project.settings.engine.unwrap_or(Engine::Opentofu);
+        let reader = project.settings.engine.map_or(Engine::Opentofu, Engine::dialect);
         let mut seen = BTreeSet::new();
         let required = modules().flat_map(|module| module.required_versions(reader));
         let required = required.map(|(_, (_, text))| text);

@@ -205,8 +205,9 @@ fn mentioned(scan: &Scan, dir: &str, mention: &Mention) -> Vec<String> {
 fn version_paths(scan: &Scan, dir: &str, settings: &Settings) -> Vec<String> {
     let engines: &[Engine] = match settings.engine {
         Some(_) if settings.version.is_some() => &[],
+        Some(Engine::Embedded) => &[],
         Some(Engine::Terraform) => &[Engine::Terraform],
-        _ => &Engine::ALL,
+        _ => &Engine::PUBLISHED,
     };
     let mut candidates = Vec::new();
     for &engine in engines {

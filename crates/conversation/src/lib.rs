@@ -7,6 +7,7 @@
 pub mod board;
 pub mod command;
 pub mod concern;
+mod cross_check;
 mod cutover;
 pub mod line;
 pub mod locks;

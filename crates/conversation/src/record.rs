@@ -17,6 +17,7 @@ use sluice_model::switch::Route;
 use uuid::Uuid;
 
 use crate::command::{is_partial, sets_variables};
+use crate::cross_check::{CrossChecking, Finding};
 use crate::cutover::{Cutover, Digests, Rehearsed};
 use crate::line::Hold;
 use crate::locks::Peer;
@@ -192,6 +193,9 @@ pub(crate) struct Entry {
     /// Why the plan before this one became void.
     pub voided: Option<Outdated>,
     pub phase: Phase,
+    /// The last one that was begun. It may be of an earlier plan.
+    #[serde(default)]
+    pub cross_check: Option<CrossChecking>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -343,7 +347,9 @@ impl Entry {
         match self.phase {
             Phase::Applied { .. } => !is_partial(&self.args),
             // A variable could hide the change, and an empty plan passes no gate.
-            Phase::Unchanged(_) => !is_partial(&self.args) && !sets_variables(&self.args),
+            Phase::Unchanged(_) => {
+                !is_partial(&self.args) && !sets_variables(&self.args) && self.is_confirmed()
+            }
             _ => false,
         }
     }
@@ -366,6 +372,7 @@ impl Entry {
         self.applies_after_merge()
             && matches!(self.phase, Phase::Planned(_))
             && !is_partial(&self.args)
+            && !self.is_disputed()
     }
 
     pub fn void(&mut self, why: Outdated) {
@@ -522,6 +529,9 @@ impl Conversation {
             .values()
             .filter_map(|entry| entry.phase.live_run())
             .chain(discovering)
+            .chain(
+                self.entries.values().filter_map(|entry| entry.cross_check_with(Finding::Pending)),
+            )
             .chain(self.cutovers.values().filter_map(|cutover| Some(cutover.job?.run)))
             .collect()
     }

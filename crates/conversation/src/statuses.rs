@@ -47,6 +47,8 @@ fn plan_verdict(talk: &Conversation, world: &World) -> Verdict {
         (StatusState::Failure, "Cannot plan: see Sluice's comment".to_owned())
     } else if !failed.is_empty() {
         (StatusState::Failure, format!("{} could not be planned", count(failed.len(), "project")))
+    } else if talk.entries.values().any(Entry::is_disputed) {
+        (StatusState::Failure, "OpenTofu does not confirm a plan: see Sluice's comment".to_owned())
     } else if !talk.strays().is_empty() || !talk.hindrances.is_empty() {
         (StatusState::Failure, "Cannot switch: see Sluice's comment".to_owned())
     } else if talk.entries.values().any(|entry| talk.awaits_acceptance(entry)) {

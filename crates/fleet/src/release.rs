@@ -69,7 +69,7 @@ pub fn engine(wish: &EngineWish) -> Option<Engine> {
 
 /// The engine whose version file and code count.
 pub fn reading_engine(wish: &EngineWish) -> Engine {
-    engine(wish).unwrap_or(Engine::Opentofu)
+    engine(wish).map_or(Engine::Opentofu, Engine::dialect)
 }
 
 /// The one version that the files leave, even if they name no engine.

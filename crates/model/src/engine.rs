@@ -10,16 +10,25 @@ use serde::{Deserialize, Serialize};
 pub enum Engine {
     Opentofu,
     Terraform,
+    Embedded,
 }
 
 impl Engine {
-    pub const ALL: [Self; 2] = [Self::Opentofu, Self::Terraform];
+    pub const ALL: [Self; 3] = [Self::Opentofu, Self::Terraform, Self::Embedded];
+    /// Those that are programs of their own.
+    pub const PUBLISHED: [Self; 2] = [Self::Opentofu, Self::Terraform];
+
+    /// The published engine whose files and registry this one uses.
+    pub fn dialect(self) -> Self {
+        if self == Self::Terraform { self } else { Self::Opentofu }
+    }
 
     /// The name in `sluice.yaml` and in the API.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Opentofu => "opentofu",
             Self::Terraform => "terraform",
+            Self::Embedded => "embedded",
         }
     }
 
@@ -27,13 +36,19 @@ impl Engine {
         match self {
             Self::Opentofu => "tofu",
             Self::Terraform => "terraform",
+            Self::Embedded => "sluice engine",
         }
+    }
+
+    /// What its program takes before a command.
+    pub fn leading_args(self) -> &'static [&'static str] {
+        if self == Self::Embedded { &["engine"] } else { &[] }
     }
 
     /// The host of a provider whose source names none.
     pub fn registry(self) -> &'static str {
         match self {
-            Self::Opentofu => "registry.opentofu.org",
+            Self::Opentofu | Self::Embedded => "registry.opentofu.org",
             Self::Terraform => "registry.terraform.io",
         }
     }
@@ -44,6 +59,7 @@ impl fmt::Display for Engine {
         f.write_str(match self {
             Self::Opentofu => "OpenTofu",
             Self::Terraform => "Terraform",
+            Self::Embedded => "Sluice engine",
         })
     }
 }
@@ -79,6 +95,9 @@ impl Era {
 }
 
 impl Release {
+    /// Its version is that of the OpenTofu whose language and formats it has.
+    pub const EMBEDDED: Self = Self { engine: Engine::Embedded, version: Version::new(1, 11, 5) };
+
     pub fn era(&self) -> Era {
         match (self.engine, self.version.major, self.version.minor) {
             (Engine::Terraform, 0, ..=11) => Era::V011,
@@ -99,7 +118,9 @@ impl Release {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("write an engine and an exact version, such as opentofu@1.11.5 or terraform@0.13.7")]
+#[error(
+    "write embedded, or an engine and an exact version, such as opentofu@1.11.5 or terraform@0.13.7"
+)]
 pub struct InvalidRelease;
 
 impl std::str::FromStr for Release {
@@ -107,6 +128,9 @@ impl std::str::FromStr for Release {
 
     fn from_str(spec: &str) -> Result<Self, InvalidRelease> {
         let spec = spec.trim().to_lowercase();
+        if spec == Engine::Embedded.as_str() {
+            return Ok(Self::EMBEDDED);
+        }
         let (name, version) = spec.split_once('@').ok_or(InvalidRelease)?;
         let engine = Engine::ALL.into_iter().find(|e| [e.as_str(), e.program()].contains(&name));
         let version = version.trim_start_matches('v').parse().ok();

@@ -33,6 +33,18 @@ pub struct Gates {
     pub pool: String,
     /// The merge starts the apply, and no comment can before it.
     pub after_merge: bool,
+    #[serde(default)]
+    pub cross_check: CrossCheck,
+}
+
+/// Whether OpenTofu must agree with a plan of the embedded engine. The stricter sorts later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CrossCheck {
+    Never,
+    #[default]
+    InProduction,
+    Always,
 }
 
 impl Default for Gates {
@@ -42,6 +54,7 @@ impl Default for Gates {
             requirements: BTreeSet::new(),
             pool: DEFAULT_POOL.to_owned(),
             after_merge: false,
+            cross_check: CrossCheck::default(),
         }
     }
 }
@@ -51,11 +64,17 @@ impl Gates {
         self.stage.as_ref().is_some_and(|stage| stage.is_production)
     }
 
+    pub fn wants_cross_check(&self) -> bool {
+        self.cross_check == CrossCheck::Always
+            || (self.cross_check == CrossCheck::InProduction && self.is_production())
+    }
+
     /// These gates, and whatever in `other` is stricter. Pools have no order, so this one's stays.
     pub fn tightened_by(mut self, other: &Self) -> Self {
         self.stage = self.stage.max(other.stage.clone());
         self.requirements.extend(&other.requirements);
         self.after_merge |= other.after_merge;
+        self.cross_check = self.cross_check.max(other.cross_check);
         self
     }
 }

@@ -27,6 +27,9 @@ pub enum RunKind {
     /// Settles an interrupted cutover or rollback.
     Recover,
     Rollback,
+    /// Has OpenTofu plan what the embedded engine has.
+    #[serde(rename = "cross-check")]
+    CrossCheck,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +82,7 @@ pub enum Task {
     Apply(ApplyTask),
     Unlock(UnlockTask),
     Switch(Box<SwitchTask>),
+    CrossCheck(CrossCheckTask),
 }
 
 impl Task {
@@ -89,6 +93,7 @@ impl Task {
             Self::Plan(_) => RunKind::Plan,
             Self::Apply(_) => RunKind::Apply,
             Self::Unlock(_) => RunKind::Unlock,
+            Self::CrossCheck(_) => RunKind::CrossCheck,
             Self::Switch(task) => match task.action {
                 SwitchAction::CutOver { .. } => RunKind::Apply,
                 SwitchAction::Recover => RunKind::Recover,
@@ -116,9 +121,19 @@ impl Task {
             Self::Discover(_) => None,
             Self::Locate(on)
             | Self::Apply(ApplyTask { on, .. })
+            | Self::CrossCheck(CrossCheckTask { on, .. })
             | Self::Unlock(UnlockTask { on, .. }) => Some(on),
             Self::Plan(task) => Some(&task.on),
             Self::Switch(task) => Some(&task.switch.on),
+        }
+    }
+
+    /// The run whose saved plan it may read.
+    pub fn saved_plan(&self) -> Option<Uuid> {
+        match self {
+            Self::Apply(task) => Some(task.plan),
+            Self::CrossCheck(task) => task.plan,
+            _ => None,
         }
     }
 
@@ -188,6 +203,25 @@ pub struct ApplyTask {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CrossCheckTask {
+    pub on: ProjectTask,
+    /// The run that made the plan. `None` if it found no changes, and so saved nothing.
+    pub plan: Option<Uuid>,
+    pub args: Vec<String>,
+}
+
+/// A resource or an output that two engines plan differently. It holds no value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disagreement {
+    pub address: String,
+    /// The actions, in the words of the plan's JSON.
+    pub embedded: String,
+    pub opentofu: String,
+    /// If the actions are the same, the attributes whose planned values are not.
+    pub attributes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnlockTask {
     pub on: ProjectTask,
     pub release: Release,
@@ -207,6 +241,12 @@ pub enum Outcome {
         summary: PlanSummary,
     },
     Applied,
+    /// With the first few of them.
+    CrossChecked {
+        release: Release,
+        disagreements: Vec<Disagreement>,
+        total: usize,
+    },
     Rehearsed(Box<Rehearsal>),
     Switched(Landing),
     /// `freed` is false if the backend held no lock.
@@ -231,11 +271,12 @@ impl Outcome {
             | Self::Located(_)
             | Self::Planned { .. }
             | Self::Applied
+            | Self::CrossChecked { total: 0, .. }
             | Self::Rehearsed(_)
             | Self::Switched(Landing { failure: None, .. })
             | Self::Unlocked { .. } => RunStatus::Succeeded,
             Self::Outdated(_) => RunStatus::Superseded,
-            Self::Failed(_) | Self::Switched(_) => RunStatus::Failed,
+            Self::Failed(_) | Self::Switched(_) | Self::CrossChecked { .. } => RunStatus::Failed,
             Self::Stopped => RunStatus::Cancelled,
             Self::Interrupted => RunStatus::Interrupted,
             Self::Postponed(_) => RunStatus::Queued,

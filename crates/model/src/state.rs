@@ -163,7 +163,7 @@ impl StateHeader {
         Ok(Self {
             serial: file.serial,
             version: file.terraform_version.as_deref().and_then(|text| text.parse().ok()),
-            registries: Engine::ALL.into_iter().filter(uses).collect(),
+            registries: Engine::PUBLISHED.into_iter().filter(uses).collect(),
             encrypted: file.encrypted_data.is_some(),
             objects: managed().map(|resource| resource.instances.len()).sum::<usize>()
                 + old_roots().count(),

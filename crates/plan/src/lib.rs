@@ -8,6 +8,7 @@ mod change;
 mod diff;
 mod difference;
 mod digest;
+mod disagreement;
 mod format;
 mod log;
 mod mask;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use sluice_model::plan::PlanSummary;
+use sluice_model::run::Disagreement;
 use sluice_model::switch::Difference;
 
 use crate::change::{Change, Verb};
@@ -13,7 +14,7 @@ use crate::paths::Paths;
 use crate::secrets::may_mark;
 use crate::text::{clip, visible};
 use crate::{Error, Masker, RemoteRead, Schemas, Secrets, Snapshot};
-use crate::{difference, format, old_plan, summary};
+use crate::{difference, disagreement, format, old_plan, summary};
 
 /// What `show` prints of a plan file: JSON, or text under Terraform 0.11.
 #[derive(Default)]
@@ -214,9 +215,9 @@ impl Plan {
         summary::summarise(self, masker, Limits::COMMENT)
     }
 
-    /// As [`Plan::summary`], with no diff cut short.
-    pub fn in_full(&self, masker: &Masker) -> PlanSummary {
-        summary::summarise(self, masker, Limits::LOG)
+    /// For a terminal or a log: as in a comment, with no diff cut short.
+    pub fn in_words(&self) -> String {
+        summary::in_words(summary::summarise(self, &self.secrets.masker(), Limits::LOG))
     }
 
     /// What the plan would change, unless its summary is empty.
@@ -227,6 +228,11 @@ impl Plan {
     /// the old `id`. Terraform 0.11 prints no sensitive value, so its digest covers none.
     pub fn difference(&self, masker: &Masker, salt: &str) -> Option<Difference> {
         difference::of(self, masker, salt)
+    }
+
+    /// Where `opentofu` would do something else than this plan of the embedded engine.
+    pub fn disagreements(&self, opentofu: &Self, masker: &Masker) -> Vec<Disagreement> {
+        disagreement::between(self, opentofu, masker)
     }
 
     /// Each `terraform_remote_state` that was read for this plan, in any module.

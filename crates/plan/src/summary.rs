@@ -15,15 +15,41 @@ const NAMED_CAUSES: usize = 3;
 pub fn summarise(plan: &Plan, masker: &Masker, limits: Limits) -> PlanSummary {
     let vanished = plan.drift.iter().filter(|drift| drift.verb == Verb::Delete);
     let vanished: HashSet<_> = vanished.map(|drift| &drift.address).collect();
-    let planned = |change: &Change| planned(change, vanished.contains(&change.address), masker, limits);
+    let planned =
+        |change: &Change| planned(change, vanished.contains(&change.address), masker, limits);
     let mut resources: Vec<_> = plan.resources.iter().map(planned).collect();
     resources.sort_by_key(|resource| resource.action);
 
     let changes = count(plan);
     let drift = plan.drift.iter().filter(|_| !changes.is_empty());
-    let mut drift: Vec<_> = drift.filter_map(|drift| drifted(plan, drift, masker, limits)).collect();
+    let mut drift: Vec<_> =
+        drift.filter_map(|drift| drifted(plan, drift, masker, limits)).collect();
     drift.sort_by_key(|resource| resource.action);
     PlanSummary { changes, resources, outputs: diff::outputs(&plan.outputs, masker, limits), drift }
+}
+
+pub fn in_words(summary: PlanSummary) -> String {
+    let (mut parts, count) = (Vec::new(), summary.changes);
+    for (heading, changes) in
+        [("Changed outside the code:", summary.drift), ("Planned changes:", summary.resources)]
+    {
+        parts.extend((!changes.is_empty()).then(|| heading.to_owned()));
+        parts.extend(changes.into_iter().map(|it| it.diff));
+    }
+    parts.extend(
+        (!summary.outputs.is_empty()).then(|| format!("Changes to Outputs:\n{}", summary.outputs)),
+    );
+    let rare =
+        |number, what| if number > 0 { format!("{number} to {what}, ") } else { String::new() };
+    let (import, forget) = (rare(count.import, "import"), rare(count.forget, "forget"));
+    parts.push(match count.is_empty() {
+        true => "No changes.".to_owned(),
+        false => format!(
+            "Plan: {import}{forget}{} to add, {} to change, {} to destroy.",
+            count.add, count.change, count.destroy
+        ),
+    });
+    parts.join("\n\n")
 }
 
 fn count(plan: &Plan) -> Changes {

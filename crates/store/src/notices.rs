@@ -101,9 +101,10 @@ impl Store {
             (RunKind::Apply, RunStatus::Succeeded) => NoticeKind::ApplySucceeded,
             (RunKind::Apply | RunKind::Rollback, RunStatus::Failed) => NoticeKind::ApplyFailed,
             (RunKind::Rollback, RunStatus::Succeeded) => NoticeKind::RolledBack,
-            (RunKind::Discover | RunKind::Locate | RunKind::Plan, RunStatus::Failed) => {
-                NoticeKind::PlanFailed
-            }
+            (
+                RunKind::Discover | RunKind::Locate | RunKind::Plan | RunKind::CrossCheck,
+                RunStatus::Failed,
+            ) => NoticeKind::PlanFailed,
             _ => return Ok(()),
         };
         let notice = Notice { project, run: Some(run), changes: document(changes), ..event.into() };

@@ -21,7 +21,7 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
     for run in runs {
         let status = if run.task.is_some() { RunStatus::Queued } else { RunStatus::Waiting };
         // What is quick, or has a person waiting on it, goes before a long list of plans.
-        let priority: i16 = (run.kind == RunKind::Plan).into();
+        let priority: i16 = matches!(run.kind, RunKind::Plan | RunKind::CrossCheck).into();
         sqlx::query(
             "insert into runs (id, mr_id, project, kind, status, commit, pool, state_id, task, priority,
                  release, delay_reason, line_id, repo_id)

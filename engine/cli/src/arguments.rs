@@ -10,11 +10,21 @@ use sluice_state::Store;
 use crate::session::Session;
 
 /// Puts what `TF_CLI_ARGS` and `TF_CLI_ARGS_name` hold after the command's name.
-pub fn with_inherited(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<String>) -> Vec<OsString> {
-    let Some(first) = arguments.iter().position(|it| !it.as_encoded_bytes().starts_with(b"-")) else { return arguments };
-    let end = arguments.len().min(first + if arguments[first] == "state" || arguments[first] == "workspace" { 2 } else { 1 });
+pub fn with_inherited(
+    mut arguments: Vec<OsString>,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Vec<OsString> {
+    let Some(first) = arguments.iter().position(|it| !it.as_encoded_bytes().starts_with(b"-"))
+    else {
+        return arguments;
+    };
+    let end = arguments.len().min(
+        first + if arguments[first] == "state" || arguments[first] == "workspace" { 2 } else { 1 },
+    );
     let name = arguments[first..end].join("_".as_ref()).to_string_lossy().replace('-', "_");
-    let texts = ["TF_CLI_ARGS".to_owned(), format!("TF_CLI_ARGS_{name}")].into_iter().filter_map(|it| variable(&it));
+    let texts = ["TF_CLI_ARGS".to_owned(), format!("TF_CLI_ARGS_{name}")]
+        .into_iter()
+        .filter_map(|it| variable(&it));
     // Text with an open quote stays one word, which is then refused.
     let words = Vec::from_iter(texts.flat_map(|text| shlex::split(&text).unwrap_or(vec![text])));
     arguments.splice(end..end, words.into_iter().map(OsString::from));
@@ -24,7 +34,12 @@ pub fn with_inherited(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> O
 /// Lets these flags be given bare, or with `=true` or `=false`.
 pub fn switch(names: &'static [&str]) -> impl Fn(Arg) -> Arg {
     move |arg| match names.contains(&arg.get_id().as_str()) {
-        true => arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
+        true => arg
+            .action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL"),
         false => arg,
     }
 }
@@ -44,7 +59,12 @@ pub struct Locking {
 }
 
 impl Locking {
-    pub fn lock(&self, store: &mut Store, operation: &str, session: &Session) -> sluice_state::Result<()> {
+    pub fn lock(
+        &self,
+        store: &mut Store,
+        operation: &str,
+        session: &Session,
+    ) -> sluice_state::Result<()> {
         self.lock.then(|| store.lock(operation, self.lock_timeout)).transpose()?;
         session.catch_signals();
         Ok(())
@@ -67,7 +87,9 @@ pub struct Variables(pub Vec<Argument>);
 impl Variables {
     /// Those that `-var` sets.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|it| if let Argument::Value(pair) = it { pair.split('=').next() } else { None })
+        self.0.iter().filter_map(|it| {
+            if let Argument::Value(pair) = it { pair.split('=').next() } else { None }
+        })
     }
 }
 

@@ -37,12 +37,15 @@ fn record_path() -> PathBuf {
 }
 
 fn raw(settings: &Settings) -> Box<RawValue> {
-    RawValue::from_string(sluice_show::plain(&settings.to_object()).0).expect("it was written as JSON")
+    RawValue::from_string(sluice_show::plain(&settings.to_object()).0)
+        .expect("it was written as JSON")
 }
 
 /// OpenTofu records every setting, the unset ones as null, and each in its own type.
 fn essence(value: &Value) -> Vec<(String, String)> {
-    let inner = |(key, it): (Value, &Value)| essence(it).into_iter().map(move |(path, text)| (format!("{key}{path}"), text));
+    let inner = |(key, it): (Value, &Value)| {
+        essence(it).into_iter().map(move |(path, text)| (format!("{key}{path}"), text))
+    };
     match sluice_value::convert::convert(value, &sluice_value::Type::String) {
         Ok(text) => text.as_str().map(|it| (String::new(), it.to_owned())).into_iter().collect(),
         Err(_) => value.pairs().flat_map(inner).collect(),
@@ -51,12 +54,20 @@ fn essence(value: &Value) -> Vec<(String, String)> {
 
 impl Choice {
     /// What the configuration declares, with `overrides`.
-    pub fn declared(session: &Session, root: &Root, overrides: Settings) -> Outcome<(Self, Settings)> {
+    pub fn declared(
+        session: &Session,
+        root: &Root,
+        overrides: Settings,
+    ) -> Outcome<(Self, Settings)> {
         let (block, scope) = (root.module.settings.backend.as_ref(), session.statics(root));
-        let own = block.map(|it| Settings::read(&it.body, &|expr| scope.evaluate(expr))).transpose()?;
-        let (kind, mut settings) = (block.map_or("local", |it| &it.kind).to_owned(), own.unwrap_or_default());
-        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, raw(&settings).get().as_bytes());
-        let hash = digest.as_ref().iter().take(4).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
+        let own =
+            block.map(|it| Settings::read(&it.body, &|expr| scope.evaluate(expr))).transpose()?;
+        let (kind, mut settings) =
+            (block.map_or("local", |it| &it.kind).to_owned(), own.unwrap_or_default());
+        let digest =
+            aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, raw(&settings).get().as_bytes());
+        let hash =
+            digest.as_ref().iter().take(4).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
         settings.span = block.map(|it| it.span);
         settings.extend(overrides);
         Ok((Self { kind, config: raw(&settings), hash }, settings))
@@ -70,20 +81,27 @@ impl Choice {
     pub fn record(&self, root: &Root) -> Outcome {
         let path = record_path();
         if root.module.settings.backend.is_none() {
-            return Ok(Self::recorded().map_or(Ok(()), |_| std::fs::remove_file(&path)).map_err(failed(path.display()))?);
+            return Ok(Self::recorded()
+                .map_or(Ok(()), |_| std::fs::remove_file(&path))
+                .map_err(failed(path.display()))?);
         }
-        let record = Record { version: 3, terraform_version: FORMAT_OF.into(), backend: Some(self.clone()) };
+        let record =
+            Record { version: 3, terraform_version: FORMAT_OF.into(), backend: Some(self.clone()) };
         let bytes = serde_json::to_vec_pretty(&record).expect("it is all text");
-        Ok(std::fs::create_dir_all(data_dir()).and_then(|()| write_whole(&path, &bytes)).map_err(failed(path.display()))?)
+        Ok(std::fs::create_dir_all(data_dir())
+            .and_then(|()| write_whole(&path, &bytes))
+            .map_err(failed(path.display()))?)
     }
 
     pub fn settings(&self) -> Settings {
-        let object = Node::parse(self.config.get()).ok().and_then(|it| json::read_untyped(&it).ok());
+        let object =
+            Node::parse(self.config.get()).ok().and_then(|it| json::read_untyped(&it).ok());
         object.map(|it| Settings::of(&it, None)).unwrap_or_default()
     }
 
     pub fn is_same_place(&self, other: &Self) -> bool {
-        self.kind == other.kind && essence(&self.settings().to_object()) == essence(&other.settings().to_object())
+        self.kind == other.kind
+            && essence(&self.settings().to_object()) == essence(&other.settings().to_object())
     }
 
     /// Whether this record was made from the block that `declared` was.
@@ -97,7 +115,11 @@ impl Choice {
         match Self::recorded() {
             Some(recorded) if recorded.stems_from(&declared) => Ok(recorded),
             None if root.module.settings.backend.is_none() => Ok(declared),
-            _ => Err(Diagnostic::error("Backend initialization required", "The backend is new, or has changed. Run init.").into()),
+            _ => Err(Diagnostic::error(
+                "Backend initialization required",
+                "The backend is new, or has changed. Run init.",
+            )
+            .into()),
         }
     }
 
@@ -106,8 +128,17 @@ impl Choice {
     }
 
     /// `settings` know where they were written.
-    pub fn open_with(&self, settings: Settings, session: &Session, root: &Root, workspace: &str) -> Outcome<Store> {
-        Ok(Store::new(backend::open(&self.kind, settings, workspace, session.runtime.handle())?, root.encryption.state.clone()))
+    pub fn open_with(
+        &self,
+        settings: Settings,
+        session: &Session,
+        root: &Root,
+        workspace: &str,
+    ) -> Outcome<Store> {
+        Ok(Store::new(
+            backend::open(&self.kind, settings, workspace, session.runtime.handle())?,
+            root.encryption.state.clone(),
+        ))
     }
 }
 

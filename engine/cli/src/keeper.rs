@@ -19,7 +19,13 @@ pub fn interval(backend: &str) -> Duration {
     Duration::from_secs(asked.unwrap_or(if backend == "local" { 0 } else { 20 }))
 }
 
-pub fn keep(store: &mut Store, ledger: &Ledger, control: &Control, interval: Duration, work: impl FnOnce() -> Outcome) -> Outcome {
+pub fn keep(
+    store: &mut Store,
+    ledger: &Ledger,
+    control: &Control,
+    interval: Duration,
+    work: impl FnOnce() -> Outcome,
+) -> Outcome {
     let outcome = std::thread::scope(|scope| {
         let ((_alive, ended), store) = (channel::<()>(), &mut *store);
         scope.spawn(move || {
@@ -35,7 +41,8 @@ pub fn keep(store: &mut Store, ledger: &Ledger, control: &Control, interval: Dur
         });
         work()
     });
-    let errors = [save(store, ledger.snapshot()), outcome].into_iter().filter_map(Result::err).flatten();
+    let errors =
+        [save(store, ledger.snapshot()), outcome].into_iter().filter_map(Result::err).flatten();
     Some(Vec::from_iter(errors)).filter(|it| !it.is_empty()).map_or(Ok(()), Err)
 }
 
@@ -46,10 +53,17 @@ pub fn save(store: &mut Store, state: State) -> Outcome {
     let place = match write_whole(Path::new(RESCUE_FILE), &bytes) {
         Ok(()) => format!("The state is in {RESCUE_FILE}."),
         Err(why) => {
-            _ = std::io::Write::write_all(&mut std::io::stderr(), &[b"\n", &bytes[..], b"\n"].concat());
-            format!("{RESCUE_FILE} cannot be written either: {why}. The state is printed above: copy it into that file.")
+            _ = std::io::Write::write_all(
+                &mut std::io::stderr(),
+                &[b"\n", &bytes[..], b"\n"].concat(),
+            );
+            format!(
+                "{RESCUE_FILE} cannot be written either: {why}. The state is printed above: copy it into that file."
+            )
         }
     };
-    let detail = format!("{place} Before any other apply, store it with:\n\n    sluice engine state push {RESCUE_FILE}");
+    let detail = format!(
+        "{place} Before any other apply, store it with:\n\n    sluice engine state push {RESCUE_FILE}"
+    );
     Err(vec![error, Diagnostic::error("Failed to persist state to backend", detail)])
 }

@@ -70,13 +70,16 @@ enum Command {
     /// Show the version, and those of the locked providers
     #[command(long_flag = "version")]
     Version(inspect::VersionArgs),
-    /// Print a provider's schemas for the cache
+    /// Write a provider's schemas to a file, for the cache
     #[command(hide = true)]
-    Describe { program: PathBuf },
+    Describe { program: PathBuf, out: PathBuf },
 }
 
+/// Puts the JSON of a plan into words.
+pub type Narrator = fn(&str) -> Result<String, String>;
+
 /// `arguments` are those after `sluice engine`.
-pub fn run(arguments: Vec<OsString>) -> ExitCode {
+pub fn run(arguments: Vec<OsString>, narrator: Narrator) -> ExitCode {
     let arguments = arguments::with_inherited(arguments, |name| std::env::var(name).ok());
     let cli = match Cli::try_parse_from(arguments::with_two_dashes(arguments)) {
         Ok(cli) => cli,
@@ -89,7 +92,7 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         eprintln!("Error: the directory that -chdir names cannot be entered: {why}");
         return ExitCode::FAILURE;
     }
-    let mut session = Session::new();
+    let mut session = Session::new(narrator);
     let outcome = dispatch(cli.command, &mut session);
     session.report(outcome.as_ref().err().map_or(&[], |it| it));
     outcome.unwrap_or(ExitCode::FAILURE)
@@ -99,7 +102,9 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome<ExitCode> {
     match command {
         Command::Plan(args) => return plan::run(&args, session),
         Command::Validate(args) => return inspect::validate(&args, session),
-        Command::Console(variables) => return Ok(ExitCode::from(u8::from(!console::run(&variables.0)))),
+        Command::Console(variables) => {
+            return Ok(ExitCode::from(u8::from(!console::run(&variables.0))));
+        }
         Command::Init(args) => init::run(&args, session),
         Command::Apply(args) => apply::run(&args, session),
         Command::Destroy(args) => apply::run(&args.destroying(), session),
@@ -110,7 +115,7 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome<ExitCode> {
         Command::Workspace(command) => workspace::run(&command, session),
         Command::ForceUnlock(args) => state::force_unlock(&args, session),
         Command::Version(args) => inspect::version(&args, session),
-        Command::Describe { program } => inspect::describe(&program, session),
+        Command::Describe { program, out } => inspect::describe(&program, &out, session),
     }
     .map(|()| ExitCode::SUCCESS)
 }

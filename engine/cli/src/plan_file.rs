@@ -31,7 +31,11 @@ pub struct PlanFile<'a> {
 }
 
 pub fn fingerprint(sources: &Sources) -> String {
-    let is_code = |name: &str| [".tf", ".tofu", ".lock.hcl"].iter().any(|end| name.trim_end_matches(".json").ends_with(end));
+    let is_code = |name: &str| {
+        [".tf", ".tofu", ".lock.hcl"]
+            .iter()
+            .any(|end| name.trim_end_matches(".json").ends_with(end))
+    };
     let mut hash = Context::new(&SHA256);
     for source in sources.iter().filter(|it| is_code(&it.name)) {
         hash.update(format!("{:?} {}", source.name, source.bytes.len()).as_bytes());
@@ -45,8 +49,21 @@ pub fn is_plain(bytes: &[u8]) -> bool {
 }
 
 impl<'a> PlanFile<'a> {
-    pub fn new(sources: &Sources, backend: Choice, workspace: &str, intent: &'a RawValue, json: &'a RawValue) -> Self {
-        Self { sluice_plan: FORMAT, fingerprint: fingerprint(sources), backend, workspace: workspace.to_owned(), intent, json }
+    pub fn new(
+        sources: &Sources,
+        backend: Choice,
+        workspace: &str,
+        intent: &'a RawValue,
+        json: &'a RawValue,
+    ) -> Self {
+        Self {
+            sluice_plan: FORMAT,
+            fingerprint: fingerprint(sources),
+            backend,
+            workspace: workspace.to_owned(),
+            intent,
+            json,
+        }
     }
 
     pub fn write(&self, path: &Path, cipher: &Cipher) -> Outcome {

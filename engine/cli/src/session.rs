@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use sluice_core::{Control, Outcome, Project, Providers, check_support, check_version, required_providers};
+use sluice_core::{
+    Control, Outcome, Project, Providers, check_support, check_version, required_providers,
+};
 use sluice_eval::{Diagnostics, Host};
 use sluice_install::{Cache, LockFile, Modules, Package, data_dir};
 use sluice_module::inputs::{self, Argument};
@@ -17,7 +19,7 @@ use sluice_syntax::{Diagnostic, Sources, Syntax, parse_file};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::terminal;
+use crate::{Narrator, terminal};
 
 const PATIENCE_SECONDS: u64 = 60;
 
@@ -28,6 +30,7 @@ pub struct Session {
     pub runtime: Runtime,
     pub place: Place,
     pub control: Control,
+    narrator: Narrator,
     warnings: Diagnostics,
 }
 
@@ -40,7 +43,8 @@ pub struct Root {
 }
 
 pub fn environment() -> impl Iterator<Item = (String, String)> {
-    std::env::vars_os().map(|(name, value)| [name, value].map(|it| it.to_string_lossy().into_owned()).into())
+    std::env::vars_os()
+        .map(|(name, value)| [name, value].map(|it| it.to_string_lossy().into_owned()).into())
 }
 
 pub fn setting(name: &str) -> Option<String> {
@@ -52,15 +56,26 @@ pub fn failed(what: impl std::fmt::Display) -> impl Fn(std::io::Error) -> Diagno
 }
 
 impl Session {
-    pub fn new() -> Self {
-        let chosen = || std::fs::read_to_string(data_dir().join("environment")).ok().filter(|it| !it.trim().is_empty());
-        let workspace = setting("TF_WORKSPACE").or_else(chosen).map_or("default".into(), |it| it.trim().to_owned());
+    pub fn new(narrator: Narrator) -> Self {
+        let chosen = || {
+            std::fs::read_to_string(data_dir().join("environment"))
+                .ok()
+                .filter(|it| !it.trim().is_empty())
+        };
+        let workspace = setting("TF_WORKSPACE")
+            .or_else(chosen)
+            .map_or("default".into(), |it| it.trim().to_owned());
         let host = Host { home: setting("HOME").map(Into::into), ..Host::default() };
         Self {
             sources: Sources::default(),
-            runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread can be started"),
+            runtime: Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+                .expect("a thread can be started"),
             place: Place { host, workspace, is_applying: false },
             control: Control::new(10, &STOP, terminal::say),
+            narrator,
             warnings: Vec::new(),
         }
     }
@@ -74,11 +89,17 @@ impl Session {
                 while signals.recv().await.is_some() {
                     terminal::say(match STOP.swap(true, Ordering::Relaxed) {
                         false => "Interrupt received. Waiting for the work that is under way...",
-                        true => "Still waiting. Killing the engine may lose what is being created now.",
+                        true => {
+                            "Still waiting. Killing the engine may lose what is being created now."
+                        }
                     });
                 }
             });
         }
+    }
+
+    pub fn narrate(&self, plan_json: &str) -> Result<String, Diagnostic> {
+        (self.narrator)(plan_json).map_err(|why| Diagnostic::error("The plan cannot be shown", why))
     }
 
     pub fn take_warnings(&mut self) -> Diagnostics {
@@ -91,7 +112,8 @@ impl Session {
     }
 
     fn sift<T>(&mut self, (value, found): (T, Diagnostics)) -> Outcome<T> {
-        let (errors, warnings): (Vec<_>, Vec<_>) = found.into_iter().partition(Diagnostic::is_error);
+        let (errors, warnings): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(Diagnostic::is_error);
         self.warnings.extend(warnings);
         if errors.is_empty() { Ok(value) } else { Err(errors) }
     }
@@ -103,7 +125,10 @@ impl Session {
         let collected = inputs::collect(&module, environment(), arguments, &mut self.sources);
         let given = self.sift(collected)?;
         let accept = |(name, it): (&sluice_value::Text, &sluice_module::Variable)| {
-            (name.clone(), it.accept(given.get(name).map(|it| &it.0), given.get(name).and_then(|it| it.1)))
+            (
+                name.clone(),
+                it.accept(given.get(name).map(|it| &it.0), given.get(name).and_then(|it| it.1)),
+            )
         };
         let variables = module.variables.iter().map(accept).collect();
         Ok(Root { module, variables, encryption: Encryption::default() })
@@ -128,19 +153,24 @@ impl Session {
             self.sift(parse_file(syntax, file, text.as_bytes()))
         });
         let inherited = inherited.transpose()?;
-        let bodies = Vec::from_iter(root.module.settings.encryption.iter().map(|it| &*it.body).chain(&inherited));
+        let bodies = Vec::from_iter(
+            root.module.settings.encryption.iter().map(|it| &*it.body).chain(&inherited),
+        );
         let scope = self.statics(root);
         Encryption::read(&bodies, &|expr| scope.evaluate(expr), self.runtime.handle())
     }
 
     pub fn tree(&mut self, root: Root, locate: &mut Locate) -> Outcome<Tree> {
-        let loaded = Tree::load(root.module, root.variables, &self.place, &mut self.sources, locate);
+        let loaded =
+            Tree::load(root.module, root.variables, &self.place, &mut self.sources, locate);
         let tree = self.sift(loaded)?;
         check_support(&tree).map(|()| tree)
     }
 
     pub fn launcher(&self) -> Launcher {
-        let patience = setting("SLUICE_PROVIDER_PATIENCE").and_then(|it| it.parse().ok()).unwrap_or(PATIENCE_SECONDS);
+        let patience = setting("SLUICE_PROVIDER_PATIENCE")
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(PATIENCE_SECONDS);
         Launcher::new(self.runtime.handle().clone(), FORMAT_OF, Duration::from_secs(patience))
     }
 
@@ -148,29 +178,43 @@ impl Session {
     pub fn project(&mut self, root: Root, state: Option<&State>) -> Outcome<Project> {
         let (modules, encryption) = (Modules::load(), root.encryption.clone());
         let tree = self.tree(root, &mut |remote| modules.find(remote))?;
-        let (locks, cache, launcher) = (LockFile::load(&mut self.sources)?, Cache::of_user(), self.launcher());
+        let (locks, cache, launcher) =
+            (LockFile::load(&mut self.sources)?, Cache::of_user(), self.launcher());
         let required = required_providers(&tree, state);
         let installed: Result<Vec<_>, Diagnostic> = std::thread::scope(|scope| {
             let threads = Vec::from_iter(required.iter().map(|(source, wanted)| {
                 scope.spawn(|| {
                     let package = Package::find(source, wanted, &locks, &cache)?;
-                    Ok((source.clone(), catalog(source, &package, &cache, &launcher)?, package.program))
+                    Ok((
+                        source.clone(),
+                        catalog(source, &package, &cache, &launcher)?,
+                        package.program,
+                    ))
                 })
             }));
-            threads.into_iter().map(|it| it.join().expect("loading a provider does not panic")).collect()
+            threads
+                .into_iter()
+                .map(|it| it.join().expect("loading a provider does not panic"))
+                .collect()
         });
         let (providers, runtime) = (Providers::new(installed?), self.runtime.handle().clone());
         Ok(Project { tree, place: self.place.clone(), providers, launcher, encryption, runtime })
     }
 }
 
-fn catalog(source: &ProviderSource, package: &Package, cache: &Cache, launcher: &Launcher) -> Result<Catalog, Diagnostic> {
+fn catalog(
+    source: &ProviderSource,
+    package: &Package,
+    cache: &Cache,
+    launcher: &Launcher,
+) -> Result<Catalog, Diagnostic> {
     if let Some(Ok(catalog)) = cache.schemas(&package.hash).map(Catalog::parse) {
         return Ok(catalog);
     }
     let schemas = launcher.describe(&source.to_string(), &package.program)?;
     _ = cache.keep_schemas(&package.hash, &schemas);
-    Catalog::parse(schemas).map_err(|why| Diagnostic::error("Invalid provider schema", format!("{source}: {why}.")))
+    Catalog::parse(schemas)
+        .map_err(|why| Diagnostic::error("Invalid provider schema", format!("{source}: {why}.")))
 }
 
 impl Root {
@@ -178,13 +222,22 @@ impl Root {
     pub fn values(&self) -> Outcome<sluice_core::Variables> {
         let errors = Vec::from_iter(self.variables.values().filter_map(|it| it.clone().err()));
         match errors.is_empty() {
-            true => Ok(self.variables.iter().filter_map(|(name, it)| Some((name.clone(), it.clone().ok()?))).collect()),
+            true => Ok(self
+                .variables
+                .iter()
+                .filter_map(|(name, it)| Some((name.clone(), it.clone().ok()?)))
+                .collect()),
             false => Err(errors),
         }
     }
 
     pub fn require_files(self) -> Outcome<Self> {
-        let detail = "This directory has no .tf file. To destroy all that the state holds, use -destroy.";
-        if self.module.has_files { Ok(self) } else { Err(Diagnostic::error("No configuration files", detail).into()) }
+        let detail =
+            "This directory has no .tf file. To destroy all that the state holds, use -destroy.";
+        if self.module.has_files {
+            Ok(self)
+        } else {
+            Err(Diagnostic::error("No configuration files", detail).into())
+        }
     }
 }

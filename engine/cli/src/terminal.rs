@@ -6,7 +6,8 @@ use std::io::Write;
 use sluice_syntax::{Diagnostic, Severity, Sources};
 
 /// The last line of a command that failed for what the engine does not support.
-pub const REFUSAL: &str = "The embedded engine refuses this project. OpenTofu may be able to run it.";
+pub const REFUSAL: &str =
+    "The embedded engine refuses this project. OpenTofu may be able to run it.";
 
 /// An apply must not die because its reader has gone.
 pub fn say(text: &str) {
@@ -17,7 +18,9 @@ pub fn say(text: &str) {
 pub fn print(bytes: &[u8]) -> Result<(), Diagnostic> {
     let mut out = std::io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(Diagnostic::error("The output cannot be written", format!("{why}."))),
+        Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Diagnostic::error("The output cannot be written", format!("{why}.")))
+        }
         _ => Ok(()),
     }
 }
@@ -35,7 +38,8 @@ pub fn report(diagnostics: &[Diagnostic], sources: &Sources) -> bool {
     const SHOWN: usize = 50;
     let (mut seen, mut err) = (HashSet::new(), std::io::stderr().lock());
     let (errors, mut warnings): (Vec<_>, Vec<_>) = diagnostics.iter().partition(|it| it.is_error());
-    warnings.retain(|it| seen.insert((&it.summary, it.span, it.span.is_none().then_some(&it.detail))));
+    warnings
+        .retain(|it| seen.insert((&it.summary, it.span, it.span.is_none().then_some(&it.detail))));
     for all in [&warnings, &errors] {
         all.iter().take(SHOWN).for_each(|it| _ = write!(err, "\n{}", it.show(sources)));
         if all.len() > SHOWN {

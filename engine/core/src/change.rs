@@ -88,7 +88,9 @@ pub struct Plan {
 impl Plan {
     pub fn has_changes(&self) -> bool {
         let counts = |(slot, it): (&Slot, &Change)| {
-            it.action != Action::NoOp || it.importing.is_some() || self.moved_from.contains_key(&slot.instance)
+            it.action != Action::NoOp
+                || it.importing.is_some()
+                || self.moved_from.contains_key(&slot.instance)
         };
         self.changes.iter().any(counts)
             || self.outputs.values().any(|it| it.action != Action::NoOp)

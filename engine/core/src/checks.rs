@@ -56,12 +56,21 @@ impl Checks {
             status: if it.is_final { it.status } else { it.status.max(Status::Unknown) },
             failure_messages: it.messages.clone(),
         };
-        for (id, kind) in graph.vertices.iter().enumerate().filter_map(|(id, it)| Some((id, kind_of(&it.node)?))) {
+        for (id, kind) in
+            graph.vertices.iter().enumerate().filter_map(|(id, it)| Some((id, kind_of(&it.node)?)))
+        {
             let objects = all.get(&id).map(|it| Vec::from_iter(it.iter().map(object)));
-            let worst = |all: &Vec<CheckedObject>| all.iter().map(|it| it.status).max().unwrap_or(Status::Pass);
+            let worst = |all: &Vec<CheckedObject>| {
+                all.iter().map(|it| it.status).max().unwrap_or(Status::Pass)
+            };
             let status = objects.as_ref().map_or(Status::Unknown, worst);
             let objects = objects.filter(|it| !it.is_empty());
-            results.push(Checked { object_kind: kind.into(), config_addr: graph.name(id), status, objects });
+            results.push(Checked {
+                object_kind: kind.into(),
+                config_addr: graph.name(id),
+                status,
+                objects,
+            });
         }
         results
     }

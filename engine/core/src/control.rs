@@ -51,7 +51,12 @@ impl Control {
     }
 
     /// Gives how long `work` took, as text.
-    pub(crate) fn timed<T>(&self, subject: String, doing: &'static str, work: impl FnOnce() -> T) -> (T, String) {
+    pub(crate) fn timed<T>(
+        &self,
+        subject: String,
+        doing: &'static str,
+        work: impl FnOnce() -> T,
+    ) -> (T, String) {
         let start = Instant::now();
         locked(&self.busy).insert(subject.clone(), (doing, start, REMINDER));
         let result = work();

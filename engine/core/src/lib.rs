@@ -63,7 +63,8 @@ pub struct Providers(BTreeMap<ProviderSource, (Arc<Catalog>, Option<PathBuf>)>);
 impl Providers {
     pub fn new(installed: impl IntoIterator<Item = (ProviderSource, Catalog, PathBuf)>) -> Self {
         let own = (ProviderSource::implied("terraform"), (builtin::catalog().into(), None));
-        let all = installed.into_iter().map(|(source, it, program)| (source, (it.into(), Some(program))));
+        let all =
+            installed.into_iter().map(|(source, it, program)| (source, (it.into(), Some(program))));
         Self(all.chain([own]).collect())
     }
 
@@ -73,16 +74,29 @@ impl Providers {
     }
 
     pub fn catalog(&self, source: &ProviderSource) -> Result<&Arc<Catalog>, Diagnostic> {
-        let missing = || Diagnostic::error("Provider not installed", format!("{source} is needed. Run init."));
+        let missing = || {
+            Diagnostic::error("Provider not installed", format!("{source} is needed. Run init."))
+        };
         self.0.get(source).map(|it| &it.0).ok_or_else(missing)
     }
 
-    pub fn kind(&self, source: &ProviderSource, name: &ResourceName) -> Result<Arc<Kind>, Diagnostic> {
+    pub fn kind(
+        &self,
+        source: &ProviderSource,
+        name: &ResourceName,
+    ) -> Result<Arc<Kind>, Diagnostic> {
         let catalog = self.catalog(&self.named(source))?;
         let kind = catalog.kind(name.mode, &name.kind).ok_or_else(|| {
             let hint = did_you_mean(&name.kind, catalog.names(name.mode));
-            let what = if name.mode == sluice_module::address::Mode::Data { "data source" } else { "resource type" };
-            Diagnostic::error(format!("Invalid {what}"), format!("{source} has no {what} {:?}.{hint}", name.kind))
+            let what = if name.mode == sluice_module::address::Mode::Data {
+                "data source"
+            } else {
+                "resource type"
+            };
+            Diagnostic::error(
+                format!("Invalid {what}"),
+                format!("{source} has no {what} {:?}.{hint}", name.kind),
+            )
         })?;
         kind.map_err(|why| Diagnostic::caused("Invalid provider schema", &why))
     }

@@ -21,7 +21,9 @@ pub struct Object {
 
 /// Of a record that is in the form of this schema.
 pub fn stored_value(record: &Record, kind: &Kind) -> Result<Value> {
-    let (Attributes::Json(text), true) = (&record.attributes, record.schema_version == kind.version) else {
+    let (Attributes::Json(text), true) =
+        (&record.attributes, record.schema_version == kind.version)
+    else {
         fail!("another version of its provider stored it, so it must be planned and applied first");
     };
     let value = json::decode(&without_strangers(text, &kind.block.ty), &kind.block.ty)?;
@@ -41,13 +43,22 @@ pub fn without_strangers(text: &str, ty: &Type) -> String {
         _ if !holds_object(ty) => None,
         Type::List(element) | Type::Set(element) => {
             let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-            Some(format!("[{}]", Vec::from_iter(items.iter().map(|it| without_strangers(it.get(), element))).join(",")))
+            Some(format!(
+                "[{}]",
+                Vec::from_iter(items.iter().map(|it| without_strangers(it.get(), element)))
+                    .join(",")
+            ))
         }
         _ => {
             let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
             let kept = members.iter().filter_map(|(name, value)| {
-                let inner = if let Type::Object(object) = ty { object.get(name) } else { ty.element() }?;
-                Some(format!("{}:{}", serde_json::to_string(name).ok()?, without_strangers(value.get(), inner)))
+                let inner =
+                    if let Type::Object(object) = ty { object.get(name) } else { ty.element() }?;
+                Some(format!(
+                    "{}:{}",
+                    serde_json::to_string(name).ok()?,
+                    without_strangers(value.get(), inner)
+                ))
             });
             Some(format!("{{{}}}", Vec::from_iter(kept).join(",")))
         }
@@ -57,7 +68,14 @@ pub fn without_strangers(text: &str, ty: &Type) -> String {
 
 impl Object {
     pub fn new(value: Value, private: Vec<u8>) -> Self {
-        Self { value, private, is_tainted: false, dependencies: [].into(), create_before_destroy: false, identity: None }
+        Self {
+            value,
+            private,
+            is_tainted: false,
+            dependencies: [].into(),
+            create_before_destroy: false,
+            identity: None,
+        }
     }
 
     pub fn of(record: &Record, value: Value) -> Self {

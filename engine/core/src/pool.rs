@@ -29,7 +29,10 @@ impl<'a> Pool<'a> {
 
     fn seat(&self, address: &ProviderAddress) -> Arc<Mutex<Seat>> {
         let mut seats = locked(&self.seats);
-        seats.get(address).cloned().unwrap_or_else(|| seats.entry(address.clone()).or_default().clone())
+        seats
+            .get(address)
+            .cloned()
+            .unwrap_or_else(|| seats.entry(address.clone()).or_default().clone())
     }
 
     pub fn get(&self, address: &ProviderAddress) -> Result<Arc<dyn Provider>, Diagnostic> {
@@ -37,15 +40,23 @@ impl<'a> Pool<'a> {
         let start = || -> Result<Arc<dyn Provider>, _> {
             let catalog = providers.catalog(&address.source)?.clone();
             Ok(match &providers.0[&address.source].1 {
-                Some(program) => Arc::new(launcher.start(&address.source.to_string(), program, catalog)?),
-                None => Arc::new(Builtin { encryption: encryption.clone(), runtime: runtime.clone() }),
+                Some(program) => {
+                    Arc::new(launcher.start(&address.source.to_string(), program, catalog)?)
+                }
+                None => {
+                    Arc::new(Builtin { encryption: encryption.clone(), runtime: runtime.clone() })
+                }
             })
         };
         locked(&self.seat(address)).started.get_or_insert_with(start).clone()
     }
 
     /// The provider, if it is yet to be given `config`. A process is only configured once.
-    pub fn to_configure(&self, address: &ProviderAddress, config: &Value) -> Result<Option<Arc<dyn Provider>>, Diagnostic> {
+    pub fn to_configure(
+        &self,
+        address: &ProviderAddress,
+        config: &Value,
+    ) -> Result<Option<Arc<dyn Provider>>, Diagnostic> {
         let seat = self.seat(address);
         let earlier = locked(&seat).config.replace(config.clone());
         match earlier {

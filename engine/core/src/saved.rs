@@ -73,7 +73,8 @@ impl Intent {
             })
         };
         let lasting = plan.variables.iter().filter(|it| !it.1.deep_marks().has(Marks::EPHEMERAL));
-        let variables = lasting.map(|(name, it)| Ok((name.to_string(), Packed::of(it, &Type::Dynamic)?)));
+        let variables =
+            lasting.map(|(name, it)| Ok((name.to_string(), Packed::of(it, &Type::Dynamic)?)));
         Ok(Self {
             goal: plan.goal,
             planned_at: plan.planned_at.clone(),
@@ -90,7 +91,10 @@ impl Intent {
     }
 
     pub fn variables(&self) -> Result<Variables> {
-        self.variables.iter().map(|(name, it)| Ok((name.as_str().into(), it.unpack(&Type::Dynamic)?))).collect()
+        self.variables
+            .iter()
+            .map(|(name, it)| Ok((name.as_str().into(), it.unpack(&Type::Dynamic)?)))
+            .collect()
     }
 
     pub(crate) fn targets(&self) -> Result<Vec<Address>> {
@@ -100,9 +104,13 @@ impl Intent {
     /// What each object was before is in the prior state.
     pub(crate) fn changes(&self, providers: &Providers) -> Result<BTreeMap<Slot, Change>> {
         let change = |it: &SavedChange| {
-            let instance: sluice_module::address::Instance = it.address.parse().map_err(Error::new)?;
-            let provider = ProviderAddress::parse(&it.provider).ok_or_else(|| Error::new("a provider has no name"))?;
-            let kind = providers.kind(&provider.source, &instance.resource).map_err(|why| Error::new(&why.detail))?;
+            let instance: sluice_module::address::Instance =
+                it.address.parse().map_err(Error::new)?;
+            let provider = ProviderAddress::parse(&it.provider)
+                .ok_or_else(|| Error::new("a provider has no name"))?;
+            let kind = providers
+                .kind(&provider.source, &instance.resource)
+                .map_err(|why| Error::new(&why.detail))?;
             let change = Change {
                 provider: Arc::new(provider),
                 action: it.action,

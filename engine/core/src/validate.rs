@@ -20,12 +20,26 @@ use crate::{Control, Outcome, Project, all, locked};
 pub type Configs = BTreeMap<Id, Value>;
 
 pub fn validate(project: &Project, control: &Control) -> Outcome {
-    let (graph, pool) = (Graph::new(project, &State::default(), &|it| control.warn(it))?, Pool::new(project));
-    let stage = Stage { project, graph: &graph, pool: &pool, control, variables: &BTreeMap::new(), planned_at: "1970-01-01T00:00:00Z" };
-    let (run, wanted) = (stage.run(Phase::Validate, false), closure(&graph.edges(), Targets(&[]).roots(&graph)));
+    let (graph, pool) = (
+        Graph::new(project, &State::default(), false, &|it| control.warn(it))?,
+        Pool::new(project),
+    );
+    let stage = Stage {
+        project,
+        graph: &graph,
+        pool: &pool,
+        control,
+        variables: &BTreeMap::new(),
+        planned_at: "1970-01-01T00:00:00Z",
+    };
+    let (run, wanted) =
+        (stage.run(Phase::Validate, false), closure(&graph.edges(), Targets(&[]).roots(&graph)));
     stage.attend(&wanted, || {
         let configs = evaluate(&run)?;
-        all([ask_providers(&run, &configs), all((0..wanted.len()).filter(|id| wanted[*id]).map(|id| check_provider(&run, id)))])
+        all([
+            ask_providers(&run, &configs),
+            all((0..wanted.len()).filter(|id| wanted[*id]).map(|id| check_provider(&run, id))),
+        ])
     })
 }
 
@@ -33,13 +47,24 @@ pub fn validate(project: &Project, control: &Control) -> Outcome {
 pub fn evaluate(run: &Run) -> Outcome<Configs> {
     let configs = Mutex::new(Configs::new());
     run.walk(&run.graph.edges(), Targets(&[]).roots(run.graph), |id| {
-        let declared = run.graph.resource(id).expect("nothing was added to the graph");
+        let Some(declared) = run.graph.resource(id) else { return Ok(Vec::new()) };
         let (schema, block) = (&declared.subject.kind.block, declared.block);
         for (instance, frame, member) in run.expand(declared)? {
             let (site, own) = (run.site(&frame).of(&member), Value::unknown(schema.ty.clone()));
-            let provisioners = block.provisioners.iter().map(|it| crate::apply::decode_provisioner(it, &site.with_own(&own)).map(drop));
-            let config = schema.decode(&block.body, &site).map(|it| _ = locked(&configs).insert(id, it));
-            all([config, check_ignored(declared), site.before(declared, &instance), site.settle(declared, &instance, &own)].into_iter().chain(provisioners))?;
+            let provisioners = block
+                .provisioners
+                .iter()
+                .map(|it| crate::apply::decode_provisioner(it, &site.with_own(&own)).map(drop));
+            let config =
+                schema.decode(&block.body, &site).map(|it| _ = locked(&configs).insert(id, it));
+            all([
+                config,
+                check_ignored(declared),
+                site.before(declared, &instance),
+                site.settle(declared, &instance, &own),
+            ]
+            .into_iter()
+            .chain(provisioners))?;
         }
         Ok(Vec::new())
     })?;
@@ -47,16 +72,24 @@ pub fn evaluate(run: &Run) -> Outcome<Configs> {
 }
 
 pub fn ask_providers(run: &Run, configs: &Configs) -> Outcome {
-    let blocks = Vec::from_iter(configs.iter().filter_map(|(id, config)| Some((run.graph.resource(*id)?, config))));
+    let blocks = Vec::from_iter(
+        configs.iter().filter_map(|(id, config)| Some((run.graph.resource(*id)?, config))),
+    );
     walk(&vec![Vec::new(); blocks.len()], &vec![true; blocks.len()], run.control, |at| {
         let (declared, config) = blocks[at];
-        Errand::declared(run, declared, declared.address.clone().into())?.validate(config).map(|()| Vec::new())
+        Errand::declared(run, declared, declared.address.clone().into())?
+            .validate(config)
+            .map(|()| Vec::new())
     })
 }
 
 fn check_provider(run: &Run, id: Id) -> Outcome {
     let vertex = &run.graph.vertices[id];
-    let (Node::Provider(address, Some(block)), Some(frame)) = (&vertex.node, run.frames(vertex.branch).next()) else { return Ok(()) };
+    let (Node::Provider(address, Some(block)), Some(frame)) =
+        (&vertex.node, run.frames(vertex.branch).next())
+    else {
+        return Ok(());
+    };
     let (own, mut said) = (&run.project.providers.catalog(&address.source)?.own, Vec::new());
     let config = own.block.decode(&block.body, &run.site(frame))?.unmarked_deep();
     run.pool.get(address)?.validate(own, &config, &mut said);
@@ -67,7 +100,8 @@ fn check_ignored(declared: &Declared) -> Outcome {
     let Ignored::Paths(paths) = &declared.block.lifecycle.ignored else { return Ok(()) };
     all(paths.iter().map(|(path, span)| match path.first() {
         Some(Step::Attribute(name)) if declared.subject.kind.block.field(name).is_none() => {
-            let detail = format!("{} has no attribute {name:?} to ignore.", declared.block.name.kind);
+            let detail =
+                format!("{} has no attribute {name:?} to ignore.", declared.block.name.kind);
             Err(Diagnostic::error("Unsupported attribute", detail).at(*span).into())
         }
         _ => Ok(()),

@@ -18,7 +18,8 @@ impl Cache {
     }
 
     pub fn of_user() -> Self {
-        let general = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        let general =
+            || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
         let dir = variable(Self::VARIABLE).or_else(|| Some(general()?.join("sluice-engine")));
         Self(dir.and_then(|it| std::path::absolute(it).ok()))
     }
@@ -53,6 +54,13 @@ impl Cache {
 
     pub fn schemas(&self, hash: &str) -> Option<Vec<u8>> {
         self.read(&schemas_name(hash).ok()?)
+    }
+
+    pub fn has_schemas(&self, hash: &str) -> bool {
+        self.0
+            .as_ref()
+            .zip(schemas_name(hash).ok())
+            .is_some_and(|(dir, name)| dir.join(name).is_file())
     }
 
     pub fn keep_schemas(&self, hash: &str, schemas: &[u8]) -> io::Result<()> {

@@ -47,12 +47,16 @@ fn value(body: &Body, name: &str) -> Result<Value, Diagnostics> {
 }
 
 fn text(block: &Block, name: &str) -> Result<String, Diagnostics> {
-    let missing = || Diagnostic::error("Invalid CLI configuration", format!("{name} must be text.")).at(block.header());
+    let missing = || {
+        Diagnostic::error("Invalid CLI configuration", format!("{name} must be text."))
+            .at(block.header())
+    };
     Ok(value(&block.body, name)?.as_str().ok_or_else(missing)?.to_owned())
 }
 
 fn unsupported(block: &Block) -> Diagnostics {
-    let detail = format!("The embedded engine does not support {}. Remove it, or use OpenTofu.", block.kind);
+    let detail =
+        format!("The embedded engine does not support {}. Remove it, or use OpenTofu.", block.kind);
     Diagnostic::error("Unsupported CLI configuration", detail).at(block.header()).refusing().into()
 }
 
@@ -67,14 +71,17 @@ fn matches(pattern: &str, source: &ProviderSource) -> bool {
 impl Method {
     fn read(block: &Block) -> Result<Self, Diagnostics> {
         let patterns = |name| {
-            value(&block.body, name).map(|it| it.parts().filter_map(Value::as_str).map(str::to_owned).collect())
+            value(&block.body, name)
+                .map(|it| it.parts().filter_map(Value::as_str).map(str::to_owned).collect())
         };
         let origin = match &*block.kind {
             "direct" => Origin::Registry,
             "filesystem_mirror" => Origin::Directory(text(block, "path")?.into()),
             "network_mirror" => {
                 let url = Url::parse(&format!("{}/", text(block, "url")?.trim_end_matches('/')));
-                let invalid = |why: url::ParseError| Diagnostic::error("Invalid mirror address", why.to_string()).at(block.header());
+                let invalid = |why: url::ParseError| {
+                    Diagnostic::error("Invalid mirror address", why.to_string()).at(block.header())
+                };
                 Origin::Mirror(url.map_err(invalid)?)
             }
             _ => return Err(unsupported(block)),
@@ -94,7 +101,9 @@ impl CliConfig {
         let files = match variable("TF_CLI_CONFIG_FILE") {
             Some(named) => vec![Some(named)],
             None => vec![
-                [".tofurc", ".terraformrc", ".config/opentofu/tofurc"].into_iter().find_map(in_home),
+                [".tofurc", ".terraformrc", ".config/opentofu/tofurc"]
+                    .into_iter()
+                    .find_map(in_home),
                 in_home(".terraform.d/credentials.tfrc.json"),
             ],
         };
@@ -106,7 +115,10 @@ impl CliConfig {
     fn add(&mut self, path: &Path, sources: &mut Sources) -> Result<(), Diagnostics> {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).map_err(|why| {
-            Diagnostic::error("Unreadable CLI configuration", format!("{name}: {why}. Check TF_CLI_CONFIG_FILE."))
+            Diagnostic::error(
+                "Unreadable CLI configuration",
+                format!("{name}: {why}. Check TF_CLI_CONFIG_FILE."),
+            )
         })?;
         // An error would quote the line, and that may hold a token.
         let blanked = bytes.iter().map(|it| if *it == b'\n' { b'\n' } else { b' ' });
@@ -130,22 +142,38 @@ impl CliConfig {
 
     /// `-plugin-dir`.
     pub fn use_only(&mut self, dirs: &[PathBuf]) {
-        let method = |dir: &PathBuf| Method { origin: Origin::Directory(dir.clone()), include: vec![], exclude: vec![] };
+        let method = |dir: &PathBuf| Method {
+            origin: Origin::Directory(dir.clone()),
+            include: vec![],
+            exclude: vec![],
+        };
         self.methods = Some(dirs.iter().map(method).collect());
     }
 
     pub(crate) fn origins(&self, source: &ProviderSource) -> Vec<Origin> {
         if let Some(methods) = &self.methods {
-            return methods.iter().filter(|it| it.serves(source)).map(|it| it.origin.clone()).collect();
+            return methods
+                .iter()
+                .filter(|it| it.serves(source))
+                .map(|it| it.origin.clone())
+                .collect();
         }
-        let usual = [Some("terraform.d/plugins".into()), variable("HOME").map(|it| it.join(".terraform.d/plugins"))];
-        let holding = usual.into_iter().flatten().filter(|dir| dir.join(source.to_string()).is_dir());
-        Some(Vec::from_iter(holding.map(Origin::Directory))).filter(|it| !it.is_empty()).unwrap_or(vec![Origin::Registry])
+        let usual = [
+            Some("terraform.d/plugins".into()),
+            variable("HOME").map(|it| it.join(".terraform.d/plugins")),
+        ];
+        let holding =
+            usual.into_iter().flatten().filter(|dir| dir.join(source.to_string()).is_dir());
+        Some(Vec::from_iter(holding.map(Origin::Directory)))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(vec![Origin::Registry])
     }
 
     pub(crate) fn token(&self, host: &str) -> Option<String> {
-        let names = [host.to_owned(), host.replace('.', "_"), host.replace('-', "__").replace('.', "_")];
-        let inherited = names.iter().find_map(|name| std::env::var(format!("TF_TOKEN_{name}")).ok());
+        let names =
+            [host.to_owned(), host.replace('.', "_"), host.replace('-', "__").replace('.', "_")];
+        let inherited =
+            names.iter().find_map(|name| std::env::var(format!("TF_TOKEN_{name}")).ok());
         inherited.or_else(|| self.tokens.get(host).cloned())
     }
 }

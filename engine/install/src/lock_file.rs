@@ -29,7 +29,11 @@ fn entry(block: &Block) -> Option<(ProviderSource, Locked)> {
         version: value("version")?.as_str()?.parse().ok()?,
         constraints: value("constraints").as_ref().and_then(text).unwrap_or_default(),
         hashes: match block.body.get("hashes") {
-            Some(_) => value("hashes").filter(|it| it.ty().is_sequence())?.parts().map(text).collect::<Option<_>>()?,
+            Some(_) => value("hashes")
+                .filter(|it| it.ty().is_sequence())?
+                .parts()
+                .map(text)
+                .collect::<Option<_>>()?,
             None => BTreeSet::new(),
         },
     };
@@ -40,7 +44,9 @@ impl LockFile {
     pub fn load(sources: &mut Sources) -> Result<Self, Diagnostics> {
         let bytes = match std::fs::read(LOCK_FILE) {
             Err(why) if why.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.map_err(|why| Diagnostic::error("Unreadable lock file", format!("{LOCK_FILE}: {why}.")))?,
+            read => read.map_err(|why| {
+                Diagnostic::error("Unreadable lock file", format!("{LOCK_FILE}: {why}."))
+            })?,
         };
         let file = sources.add(LOCK_FILE, bytes);
         let (body, mut errors) = parse_file(Syntax::of(LOCK_FILE), file, sources.bytes(file));
@@ -57,19 +63,29 @@ impl LockFile {
 
     /// The other public registry has other builds, so of its entry only the version counts.
     pub(crate) fn find(&self, source: &ProviderSource) -> Option<Locked> {
-        let other = || self.0.get(&source.as_stored()).map(|it| Locked { hashes: BTreeSet::new(), ..it.clone() });
+        let other = || {
+            self.0
+                .get(&source.as_stored())
+                .map(|it| Locked { hashes: BTreeSet::new(), ..it.clone() })
+        };
         self.0.get(source).cloned().or_else(other)
     }
 }
 
 impl fmt::Display for LockFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("# Written by \"init\". Commit it, so that every run gets the same providers.\n")?;
+        f.write_str(
+            "# Written by \"init\". Commit it, so that every run gets the same providers.\n",
+        )?;
         for (source, Locked { version, constraints, hashes }) in &self.0 {
             writeln!(f, "\nprovider \"{source}\" {{")?;
             match &**constraints {
                 "" => writeln!(f, "  version = \"{version}\"")?,
-                _ => writeln!(f, "  version     = \"{version}\"\n  constraints = {}", quote(constraints))?,
+                _ => writeln!(
+                    f,
+                    "  version     = \"{version}\"\n  constraints = {}",
+                    quote(constraints)
+                )?,
             }
             writeln!(f, "  hashes = [")?;
             hashes.iter().try_for_each(|hash| writeln!(f, "    {},", quote(hash)))?;

@@ -8,7 +8,11 @@ use crate::archive::Format;
 pub enum Origin {
     /// The host, and the namespace, name and system.
     Registry(String, String),
-    Git { url: String, reference: Option<String>, depth: Option<u32> },
+    Git {
+        url: String,
+        reference: Option<String>,
+        depth: Option<u32>,
+    },
     Archive(Url, Format),
     Directory(String),
 }
@@ -28,7 +32,9 @@ pub fn parse(source: &str) -> Result<(Origin, String), String> {
 }
 
 fn origin(package: &str, query: &str) -> Result<Origin, String> {
-    let is_name = |it: &&str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let is_name = |it: &&str| {
+        !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
     match (package.strip_prefix("git::"), &package.split('/').collect::<Vec<_>>()[..]) {
         (Some(url), _) if !url.starts_with("github.com/") => git(url.to_owned(), query),
         (Some(url), _) => origin(url, query),
@@ -62,12 +68,14 @@ fn git(url: String, query: &str) -> Result<Origin, String> {
 
 fn archive(package: &str, query: &str) -> Result<Origin, String> {
     let mut url = Url::parse(package).map_err(|why| format!("an address with {why}"))?;
-    let (named, others): (Vec<_>, Vec<_>) = query.split('&').partition(|it| it.starts_with("archive="));
+    let (named, others): (Vec<_>, Vec<_>) =
+        query.split('&').partition(|it| it.starts_with("archive="));
     if others.iter().any(|it| it.starts_with("checksum=")) {
         return Err("a checksum in a source".into());
     }
     url.set_query(Some(&*others.join("&")).filter(|it| !it.is_empty()));
-    let format = Format::of(&named.first().map_or(url.path().to_owned(), |it| it.replace('=', ".")));
+    let format =
+        Format::of(&named.first().map_or(url.path().to_owned(), |it| it.replace('=', ".")));
     Ok(Origin::Archive(url, format.ok_or("an HTTP source that is no .zip or .tar.gz")?))
 }
 
@@ -77,19 +85,49 @@ mod tests {
 
     #[test]
     fn each_way_to_write_a_source_is_told_apart() {
-        let git = |url: &str, reference: Option<&str>| Origin::Git { url: url.into(), reference: reference.map(Into::into), depth: None };
+        let git = |url: &str, reference: Option<&str>| Origin::Git {
+            url: url.into(),
+            reference: reference.map(Into::into),
+            depth: None,
+        };
         let cases = [
-            ("acme/vpc/aws//modules/a", Origin::Registry("registry.opentofu.org".into(), "acme/vpc/aws".into()), "modules/a"),
-            ("Example.com:8443/acme/vpc/aws", Origin::Registry("example.com:8443".into(), "acme/vpc/aws".into()), ""),
-            ("github.com/acme/vpc//a?ref=v1", git("https://github.com/acme/vpc.git", Some("v1")), "a"),
+            (
+                "acme/vpc/aws//modules/a",
+                Origin::Registry("registry.opentofu.org".into(), "acme/vpc/aws".into()),
+                "modules/a",
+            ),
+            (
+                "Example.com:8443/acme/vpc/aws",
+                Origin::Registry("example.com:8443".into(), "acme/vpc/aws".into()),
+                "",
+            ),
+            (
+                "github.com/acme/vpc//a?ref=v1",
+                git("https://github.com/acme/vpc.git", Some("v1")),
+                "a",
+            ),
             ("git@example.com:acme/vpc.git", git("git@example.com:acme/vpc.git", None), ""),
-            ("git::ssh://git@example.com/vpc.git//a/b?ref=x%2Fy", git("ssh://git@example.com/vpc.git", Some("x/y")), "a/b"),
-            ("https://example.com/m?archive=zip&k=v", Origin::Archive("https://example.com/m?k=v".parse().unwrap(), Format::Zip), ""),
+            (
+                "git::ssh://git@example.com/vpc.git//a/b?ref=x%2Fy",
+                git("ssh://git@example.com/vpc.git", Some("x/y")),
+                "a/b",
+            ),
+            (
+                "https://example.com/m?archive=zip&k=v",
+                Origin::Archive("https://example.com/m?k=v".parse().unwrap(), Format::Zip),
+                "",
+            ),
         ];
         for (source, origin, within) in cases {
             assert_eq!(parse(source), Ok((origin, within.into())), "{source}");
         }
-        for source in ["s3::https://example.com/m.zip", "hg::https://example.com/a", "modules/a", "a/b/c//../x", "git::https://example.com/a?ref=--help"] {
+        for source in [
+            "s3::https://example.com/m.zip",
+            "hg::https://example.com/a",
+            "modules/a",
+            "a/b/c//../x",
+            "git::https://example.com/a?ref=--help",
+        ] {
             assert!(parse(source).is_err(), "{source}");
         }
     }

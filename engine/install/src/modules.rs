@@ -53,7 +53,11 @@ fn manifest_path() -> PathBuf {
 
 fn understand(remote: &Remote) -> Result<(Origin, String, Constraints), Diagnostic> {
     let (origin, within) = parse(remote.source).map_err(|what| {
-        Diagnostic::error("Unsupported module source", format!("The embedded engine does not support {what}.")).refusing()
+        Diagnostic::error(
+            "Unsupported module source",
+            format!("The embedded engine does not support {what}."),
+        )
+        .refusing()
     })?;
     let allowed = match (remote.version, &origin) {
         (None, _) => Some(Constraints::default()),
@@ -61,13 +65,20 @@ fn understand(remote: &Remote) -> Result<(Origin, String, Constraints), Diagnost
         _ => None,
     };
     let detail = "Only a module from a registry has one, and it is written like \"~> 1.2\".";
-    Ok((origin, within, allowed.ok_or_else(|| Diagnostic::error("Invalid version constraint", detail))?))
+    Ok((
+        origin,
+        within,
+        allowed.ok_or_else(|| Diagnostic::error("Invalid version constraint", detail))?,
+    ))
 }
 
 impl Modules {
     pub fn load() -> Self {
-        let manifest = fs::read(manifest_path()).ok().and_then(|it| serde_json::from_slice::<Manifest>(&it).ok());
-        let entries = manifest.unwrap_or_default().modules.into_iter().map(|it| (it.key.clone(), it));
+        let manifest = fs::read(manifest_path())
+            .ok()
+            .and_then(|it| serde_json::from_slice::<Manifest>(&it).ok());
+        let entries =
+            manifest.unwrap_or_default().modules.into_iter().map(|it| (it.key.clone(), it));
         Self { entries: entries.collect(), fetched: Vec::new() }
     }
 
@@ -76,38 +87,64 @@ impl Modules {
         let (origin, within, allowed) = understand(remote)?;
         let fits = |it: &&Entry| {
             parse(&it.source).is_ok_and(|it| it == (origin.clone(), within.clone()))
-                && it.version.parse().map_or(remote.version.is_none(), |version| allowed.allows(&version))
+                && it
+                    .version
+                    .parse()
+                    .map_or(remote.version.is_none(), |version| allowed.allows(&version))
                 && it.dir.is_dir()
         };
-        let missing = || Diagnostic::error("Module not installed", "It is new, or its source or version has changed. Run init.");
+        let missing = || {
+            Diagnostic::error(
+                "Module not installed",
+                "It is new, or its source or version has changed. Run init.",
+            )
+        };
         self.entries.get(&remote.key).filter(fits).map(|it| it.dir.clone()).ok_or_else(missing)
     }
 
-    pub fn install(&mut self, remote: &Remote, registries: &Registries) -> Result<PathBuf, Diagnostic> {
+    pub fn install(
+        &mut self,
+        remote: &Remote,
+        registries: &Registries,
+    ) -> Result<PathBuf, Diagnostic> {
         let (origin, within, allowed) = understand(remote)?;
-        let installed = self.fetch_version(remote, origin, &allowed, registries).and_then(|(package, version)| {
-            let dir = descend(package, &within)?;
-            let entry = Entry { key: remote.key.clone(), source: remote.source.to_owned(), version, dir: dir.clone() };
-            let inner = format!("{}.", remote.key);
-            self.entries.retain(|key, _| !key.starts_with(&inner));
-            self.entries.insert(remote.key.clone(), entry);
-            let manifest = Manifest { modules: self.entries.values().cloned().collect() };
-            fs::write(manifest_path(), serde_json::to_vec(&manifest)?)?;
-            Ok(dir)
-        });
+        let installed = self.fetch_version(remote, origin, &allowed, registries).and_then(
+            |(package, version)| {
+                let dir = descend(package, &within)?;
+                let entry = Entry {
+                    key: remote.key.clone(),
+                    source: remote.source.to_owned(),
+                    version,
+                    dir: dir.clone(),
+                };
+                let inner = format!("{}.", remote.key);
+                self.entries.retain(|key, _| !key.starts_with(&inner));
+                self.entries.insert(remote.key.clone(), entry);
+                let manifest = Manifest { modules: self.entries.values().cloned().collect() };
+                fs::write(manifest_path(), serde_json::to_vec(&manifest)?)?;
+                Ok(dir)
+            },
+        );
         installed.map_err(|why| {
             let detail = format!("module.{}: {}.", remote.key, sluice_net::explain(&*why));
             Diagnostic::error("Failed to download module", detail)
         })
     }
 
-    fn fetch_version(&mut self, remote: &Remote, origin: Origin, allowed: &Constraints, registries: &Registries) -> Answer<(PathBuf, String)> {
+    fn fetch_version(
+        &mut self,
+        remote: &Remote,
+        origin: Origin,
+        allowed: &Constraints,
+        registries: &Registries,
+    ) -> Answer<(PathBuf, String)> {
         let home = data_dir().join("modules").join(&remote.key);
         let Origin::Registry(host, path) = &origin else {
             return self.fetch(origin, &home, registries).map(|()| (home, String::new()));
         };
         let base = registries.service(host, "modules.v1")?.join(&format!("{path}/"))?;
-        let listing: Listing = registries.json(registries.need(&base.join("versions")?, Some(host))?)?;
+        let listing: Listing =
+            registries.json(registries.need(&base.join("versions")?, Some(host))?)?;
         let versions = listing.modules.into_iter().take(1).flat_map(Versions::parsed);
         let newest = versions.filter(|it| allowed.invites(&it.0)).max();
         let (version, spelt) = newest.ok_or("no release has a version that is allowed")?;
@@ -121,7 +158,8 @@ impl Modules {
         if location.starts_with(['/', '.']) {
             location = url.join(&location)?.into();
         }
-        let (origin, within) = parse(&location).map_err(|what| format!("the embedded engine does not support {what}"))?;
+        let (origin, within) = parse(&location)
+            .map_err(|what| format!("the embedded engine does not support {what}"))?;
         self.fetch(origin, &home, registries)?;
         Ok((descend(home, &within)?, version.to_string()))
     }
@@ -131,8 +169,12 @@ impl Modules {
         match (&origin, self.fetched.iter().find(|it| it.0 == origin)) {
             (_, Some((_, earlier))) => copy(earlier, home)?,
             (Origin::Directory(path), _) => copy(Path::new(path), home)?,
-            (Origin::Archive(url, format), _) => format.unpack(registries.download(url, None)?, home)?,
-            (Origin::Git { url, reference, depth }, _) => clone(url, reference.as_deref(), *depth, home)?,
+            (Origin::Archive(url, format), _) => {
+                format.unpack(registries.download(url, None)?, home)?
+            }
+            (Origin::Git { url, reference, depth }, _) => {
+                clone(url, reference.as_deref(), *depth, home)?
+            }
             (Origin::Registry(..), _) => return Err("the registry points at a registry".into()),
         }
         self.fetched.push((origin, home.to_owned()));
@@ -153,12 +195,15 @@ fn descend(package: PathBuf, within: &str) -> Answer<PathBuf> {
 }
 
 fn copy(from: &Path, to: &Path) -> Answer<()> {
-    for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(|it| it.file_name() != ".git") {
+    for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(|it| it.file_name() != ".git")
+    {
         let entry = entry?;
         let target = to.join(entry.path().strip_prefix(from)?);
         match entry.file_type() {
             kind if kind.is_dir() || entry.depth() == 0 => fs::create_dir_all(target)?,
-            kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(entry.path())?, target)?,
+            kind if kind.is_symlink() => {
+                std::os::unix::fs::symlink(fs::read_link(entry.path())?, target)?
+            }
             _ => _ = fs::copy(entry.path(), target)?,
         }
     }
@@ -170,7 +215,11 @@ fn clone(url: &str, reference: Option<&str>, depth: Option<u32>, home: &Path) ->
         let output = command.env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).output();
         let output = output.map_err(|why| format!("git cannot be run: {why}"))?;
         let said = String::from_utf8_lossy(&output.stderr);
-        if output.status.success() { Ok(()) } else { Err(format!("git says: {}", said.trim().trim_end_matches('.')).into()) }
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(format!("git says: {}", said.trim().trim_end_matches('.')).into())
+        }
     };
     let inside = |arguments: &[&str]| run(Command::new("git").current_dir(home).args(arguments));
     let shallow = depth.into_iter().flat_map(|depth| {

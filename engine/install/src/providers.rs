@@ -53,14 +53,26 @@ fn accepts(allowed: &BTreeSet<String>, own: &[&String]) -> bool {
 }
 
 impl Package {
-    pub fn find(source: &ProviderSource, wanted: &[Wanted], locks: &LockFile, cache: &Cache) -> Result<Self, Diagnostic> {
-        let fail = |why: String| Diagnostic::error("Provider not installed", format!("{source}: {why}. Run init."));
-        let locked = locks.0.get(source).ok_or_else(|| fail(format!("it is not in {LOCK_FILE}")))?;
+    pub fn find(
+        source: &ProviderSource,
+        wanted: &[Wanted],
+        locks: &LockFile,
+        cache: &Cache,
+    ) -> Result<Self, Diagnostic> {
+        let fail = |why: String| {
+            Diagnostic::error("Provider not installed", format!("{source}: {why}. Run init."))
+        };
+        let locked =
+            locks.0.get(source).ok_or_else(|| fail(format!("it is not in {LOCK_FILE}")))?;
         if !together(wanted).allows(&locked.version) {
-            return Err(fail(format!("the configuration does not allow the locked {}", locked.version)));
+            return Err(fail(format!(
+                "the configuration does not allow the locked {}",
+                locked.version
+            )));
         }
         let package = Self::at(&home(source, &locked.version), &source.name, cache);
-        let package = package.map_err(|why| fail(format!("{} is not here: {why}", locked.version)))?;
+        let package =
+            package.map_err(|why| fail(format!("{} is not here: {why}", locked.version)))?;
         match accepts(&locked.hashes, &[&package.hash]) {
             true => Ok(package),
             false => Err(fail("what is installed has none of the hashes in the lock file".into())),
@@ -74,38 +86,56 @@ impl Package {
             rest.is_some_and(|it| it.is_empty() || it.starts_with(['_', '.'])) && path.is_file()
         };
         let program = fs::read_dir(dir)?.flatten().map(|it| it.path()).filter(is_program).min();
-        let program = program.ok_or_else(|| std::io::Error::other(format!("the package has no {start}")))?;
+        let program =
+            program.ok_or_else(|| std::io::Error::other(format!("the package has no {start}")))?;
         Ok(Self { program, hash: cache.hash(dir)? })
     }
 }
 
 impl Installer<'_> {
     /// Gives the new lock file.
-    pub fn install(&self, needed: &Requirements, locks: &LockFile) -> Result<LockFile, Vec<Diagnostic>> {
+    pub fn install(
+        &self,
+        needed: &Requirements,
+        locks: &LockFile,
+    ) -> Result<LockFile, Vec<Diagnostic>> {
         let (mut new, mut errors) = (LockFile::default(), Vec::new());
         for (source, wanted) in needed {
             match self.one(source, wanted, locks.find(source)) {
                 Ok(locked) => _ = new.0.insert(source.clone(), locked),
                 Err(why) => {
-                    let error = Diagnostic::error("Failed to install provider", format!("{source}: {}.", sluice_net::explain(&*why)));
-                    errors.push(wanted.iter().take(1).map(|it| it.span).fold(error, Diagnostic::at));
+                    let error = Diagnostic::error(
+                        "Failed to install provider",
+                        format!("{source}: {}.", sluice_net::explain(&*why)),
+                    );
+                    errors
+                        .push(wanted.iter().take(1).map(|it| it.span).fold(error, Diagnostic::at));
                 }
             }
         }
         if errors.is_empty() { Ok(new) } else { Err(errors) }
     }
 
-    fn one(&self, source: &ProviderSource, wanted: &[Wanted], locked: Option<Locked>) -> Answer<Locked> {
+    fn one(
+        &self,
+        source: &ProviderSource,
+        wanted: &[Wanted],
+        locked: Option<Locked>,
+    ) -> Answer<Locked> {
         let allowed = together(wanted);
         let constraints = allowed.normalised();
         let version = match locked.as_ref().filter(|_| !self.upgrades).map(|it| &it.version) {
             Some(version) if allowed.allows(version) => version.clone(),
             Some(version) => {
-                return Err(format!("the locked {version} does not match {constraints}. Run init -upgrade").into());
+                return Err(format!(
+                    "the locked {version} does not match {constraints}. Run init -upgrade"
+                )
+                .into());
             }
             None => self.newest(source, &allowed, &constraints)?,
         };
-        let mut hashes = locked.filter(|it| it.version == version).map(|it| it.hashes).unwrap_or_default();
+        let mut hashes =
+            locked.filter(|it| it.version == version).map(|it| it.hashes).unwrap_or_default();
         let home = home(source, &version);
         if self.cache.hash(&home).is_ok_and(|hash| hashes.contains(&hash)) {
             (self.say)(&format!("- Using previously-installed {source} v{version}"));
@@ -118,7 +148,12 @@ impl Installer<'_> {
         Ok(Locked { version, constraints, hashes })
     }
 
-    fn newest(&self, source: &ProviderSource, allowed: &Constraints, text: &str) -> Answer<Version> {
+    fn newest(
+        &self,
+        source: &ProviderSource,
+        allowed: &Constraints,
+        text: &str,
+    ) -> Answer<Version> {
         let mut versions = Vec::new();
         for origin in self.registries.config.origins(source) {
             versions.extend(self.registries.versions(&origin, source)?);
@@ -131,15 +166,23 @@ impl Installer<'_> {
     }
 
     /// Gives the hashes that the lock file is to have.
-    fn place(&self, source: &ProviderSource, version: &Version, locked: &BTreeSet<String>, home: &Path) -> Answer<BTreeSet<String>> {
+    fn place(
+        &self,
+        source: &ProviderSource,
+        version: &Version,
+        locked: &BTreeSet<String>,
+        home: &Path,
+    ) -> Answer<BTreeSet<String>> {
         let shelf = self.cache.shelf(&release(source, version));
         if let Some((dir, hash)) = self.shelved(shelf.as_deref(), locked) {
             std::os::unix::fs::symlink(dir, home)?;
             return Ok([hash].into());
         }
         let origins = self.registries.config.origins(source);
-        let offer = origins.iter().find_map(|it| self.registries.offer(it, source, version).transpose());
-        let none = || format!("no mirror or registry that is in use has {version} for {}", platform());
+        let offer =
+            origins.iter().find_map(|it| self.registries.offer(it, source, version).transpose());
+        let none =
+            || format!("no mirror or registry that is in use has {version} for {}", platform());
         let (mut hashes, mut promised) = (BTreeSet::new(), BTreeSet::new());
         let (dir, sum) = match offer.ok_or_else(none)?? {
             Offer::Unpacked(dir) => (dir, None),
@@ -147,8 +190,14 @@ impl Installer<'_> {
             Offer::Download(download) => {
                 (hashes, promised) = (download.signed, download.hashes);
                 match self.shelved(shelf.as_deref(), &promised) {
-                    Some((dir, _)) => (dir.clone(), dir.file_name().map(|it| it.to_string_lossy().into_owned())),
-                    None => unpack(self.registries.download(&download.url, download.host.as_deref())?, shelf, home)?,
+                    Some((dir, _)) => {
+                        (dir.clone(), dir.file_name().map(|it| it.to_string_lossy().into_owned()))
+                    }
+                    None => unpack(
+                        self.registries.download(&download.url, download.host.as_deref())?,
+                        shelf,
+                        home,
+                    )?,
                 }
             }
         };
@@ -171,9 +220,14 @@ impl Installer<'_> {
     }
 
     /// A package in the cache that has one of `hashes`, with its `h1:` hash.
-    fn shelved(&self, shelf: Option<&Path>, hashes: &BTreeSet<String>) -> Option<(PathBuf, String)> {
+    fn shelved(
+        &self,
+        shelf: Option<&Path>,
+        hashes: &BTreeSet<String>,
+    ) -> Option<(PathBuf, String)> {
         fs::read_dir(shelf?).ok()?.flatten().find_map(|entry| {
-            let sum = format!("zh:{}", entry.file_name().to_str().filter(|it| !it.starts_with('.'))?);
+            let sum =
+                format!("zh:{}", entry.file_name().to_str().filter(|it| !it.starts_with('.'))?);
             let hash = self.cache.hash(&entry.path()).ok()?;
             (hashes.contains(&sum) || hashes.contains(&hash)).then(|| (entry.path(), hash))
         })
@@ -181,10 +235,15 @@ impl Installer<'_> {
 }
 
 /// Onto the cache's shelf, or into `home` if that cannot be written to. With the archive's SHA-256.
-fn unpack(mut archive: File, shelf: Option<PathBuf>, home: &Path) -> Answer<(PathBuf, Option<String>)> {
+fn unpack(
+    mut archive: File,
+    shelf: Option<PathBuf>,
+    home: &Path,
+) -> Answer<(PathBuf, Option<String>)> {
     archive.rewind()?;
     let sum = sha256(&archive)?;
-    let stage = |shelf: &PathBuf| fs::create_dir_all(shelf).and_then(|()| tempfile::tempdir_in(shelf)).ok();
+    let stage =
+        |shelf: &PathBuf| fs::create_dir_all(shelf).and_then(|()| tempfile::tempdir_in(shelf)).ok();
     let Some((stage, shelf)) = shelf.as_ref().and_then(stage).zip(shelf) else {
         return Format::Zip.unpack(archive, home).map(|()| (home.to_owned(), Some(sum)));
     };

@@ -39,12 +39,18 @@ impl Registries {
     pub(crate) fn get(&self, url: &Url, host: Option<&str>) -> Answer<Option<Response>> {
         let client = match self.client.get() {
             Some(client) => client,
-            None => sluice_net::client().user_agent("sluice").build().map(|it| self.client.get_or_init(|| it))?,
+            None => sluice_net::client()
+                .user_agent("sluice")
+                .build()
+                .map(|it| self.client.get_or_init(|| it))?,
         };
         let token = host.and_then(|host| self.config.token(host));
         let send = || {
-            let request = token.iter().fold(client.get(url.clone()), |it, token| it.bearer_auth(token));
-            self.runtime.block_on(async { request.send().await }).and_then(Response::error_for_status)
+            let request =
+                token.iter().fold(client.get(url.clone()), |it, token| it.bearer_auth(token));
+            self.runtime
+                .block_on(async { request.send().await })
+                .and_then(Response::error_for_status)
         };
         let mut answer = send();
         for _ in 1..TRIES {
@@ -55,7 +61,9 @@ impl Registries {
         }
         match answer {
             Err(why) if why.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(why) => Err(format!("{}: {}", shown(url), sluice_net::explain(&why.without_url())).into()),
+            Err(why) => {
+                Err(format!("{}: {}", shown(url), sluice_net::explain(&why.without_url())).into())
+            }
             Ok(answer) => Ok(Some(answer)),
         }
     }
@@ -66,7 +74,9 @@ impl Registries {
 
     fn copy<W: Write>(&self, mut answer: Response, mut to: W, limit: u64) -> Answer<W> {
         let mut length = 0;
-        while let Some(chunk) = self.runtime.block_on(answer.chunk()).map_err(reqwest::Error::without_url)? {
+        while let Some(chunk) =
+            self.runtime.block_on(answer.chunk()).map_err(reqwest::Error::without_url)?
+        {
             length += chunk.len() as u64;
             if length > limit {
                 return Err(format!("{} is over {} MB", shown(answer.url()), limit >> 20).into());

@@ -62,7 +62,9 @@ pub fn unexpected(answer: &Response<Bytes>) -> Failure {
 
 /// With its causes.
 pub fn explain(why: &(dyn Error + 'static)) -> String {
-    let mut texts = Vec::from_iter(std::iter::successors(Some(why), |&it| it.source()).map(ToString::to_string));
+    let mut texts = Vec::from_iter(
+        std::iter::successors(Some(why), |&it| it.source()).map(ToString::to_string),
+    );
     texts.dedup_by(|cause, outer| outer.contains(&**cause));
     texts.join(": ")
 }

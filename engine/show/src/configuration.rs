@@ -18,10 +18,13 @@ use crate::state::mode;
 fn traversals(root: &str, steps: &[Step], used: &Expr) -> Vec<String> {
     let spelt = steps.iter().map_while(|step| match &step.kind {
         StepKind::Attribute(name) => Some(format!(".{name}")),
-        StepKind::Index(Expr { kind: Kind::Literal(key), .. }) => Key::of(key).map(|it| it.to_string()),
+        StepKind::Index(Expr { kind: Kind::Literal(key), .. }) => {
+            Key::of(key).map(|it| it.to_string())
+        }
         _ => None,
     });
-    let (spelt, least) = (Vec::from_iter(spelt), Reference::parse(root, steps, used.span).map_or(0, |it| it.1));
+    let (spelt, least) =
+        (Vec::from_iter(spelt), Reference::parse(root, steps, used.span).map_or(0, |it| it.1));
     (least..=spelt.len()).rev().map(|count| format!("{root}{}", spelt[..count].concat())).collect()
 }
 
@@ -32,7 +35,10 @@ fn expression(expr: &Expr) -> Json {
             references.extend(traversals(root, steps, used));
         }
     });
-    let constant = references.is_empty().then(|| sluice_eval::evaluate(expr, &sluice_eval::Constant).ok()).flatten();
+    let constant = references
+        .is_empty()
+        .then(|| sluice_eval::evaluate(expr, &sluice_eval::Constant).ok())
+        .flatten();
     Json::object([
         ("constant_value", constant.as_ref().map_or(Json::NONE, plain)),
         ("references", Json::array(references.iter().map(Json::text)).unless_empty()),
@@ -40,10 +46,13 @@ fn expression(expr: &Expr) -> Json {
 }
 
 fn expressions(body: &Body, schema: Option<&Block>) -> Json {
-    let mut all = BTreeMap::from_iter(body.attributes.iter().map(|it| (&*it.name, expression(&it.value))));
+    let mut all =
+        BTreeMap::from_iter(body.attributes.iter().map(|it| (&*it.name, expression(&it.value))));
     for field in schema.iter().filter(|_| !body.blocks.is_empty()).flat_map(|it| &it.fields) {
         let Some(nested) = &field.nested else { continue };
-        let mut blocks = body.blocks_of(&field.name).map(|it| (it.labels.first().map_or("", |it| it), expressions(&it.body, Some(&nested.block))));
+        let mut blocks = body.blocks_of(&field.name).map(|it| {
+            (it.labels.first().map_or("", |it| it), expressions(&it.body, Some(&nested.block)))
+        });
         let json = match nested.nesting {
             Nesting::Single | Nesting::Group => blocks.next().map_or(Json::NONE, |it| it.1),
             Nesting::List | Nesting::Set => Json::array(blocks.map(|it| it.1)).unless_empty(),
@@ -60,7 +69,10 @@ fn meta_arguments(repetition: &Repetition, depends_on: &[Expr]) -> [(&'static st
         Repetition::ForEach(_) => "for_each_expression",
         _ => "enabled_expression",
     };
-    [(name, repetition.expression().map_or(Json::NONE, |it| expression(it))), ("depends_on", addresses(depends_on))]
+    [
+        (name, repetition.expression().map_or(Json::NONE, |it| expression(it))),
+        ("depends_on", addresses(depends_on)),
+    ]
 }
 
 fn addresses(exprs: &[Expr]) -> Json {
@@ -83,7 +95,10 @@ struct Writer<'a> {
 pub fn configuration(project: &Project) -> Json {
     let mut writer = Writer { project, providers: BTreeMap::new() };
     let root = writer.module(0);
-    Json::object([("provider_config", Json::object(writer.providers).unless_empty()), ("root_module", root)])
+    Json::object([
+        ("provider_config", Json::object(writer.providers).unless_empty()),
+        ("root_module", root),
+    ])
 }
 
 impl Writer<'_> {
@@ -94,7 +109,10 @@ impl Writer<'_> {
         let branch = tree.find(address.module.iter())?;
         let module = &tree.0[branch].module;
         let required = module.settings.providers.iter().find(|it| it.1.source == address.source);
-        let name = ProviderName { local: required.map_or(&address.source.name, |it| it.0).clone(), alias: address.alias };
+        let name = ProviderName {
+            local: required.map_or(&address.source.name, |it| it.0).clone(),
+            alias: address.alias,
+        };
         let key = provider_key(tree, branch, &name);
         self.providers.entry(key.clone()).or_insert_with(|| {
             let schema = providers.catalog(&address.source).ok().map(|it| &it.own.block);
@@ -102,9 +120,21 @@ impl Writer<'_> {
                 ("name", Json::text(&name.local)),
                 ("full_name", Json::text(&address.source)),
                 ("alias", Json::maybe(name.alias.as_ref())),
-                ("version_constraint", Json::maybe(required.and_then(|it| Some(it.1.version.as_ref()?.constraints.normalised())))),
+                (
+                    "version_constraint",
+                    Json::maybe(
+                        required
+                            .and_then(|it| Some(it.1.version.as_ref()?.constraints.normalised())),
+                    ),
+                ),
                 ("module_address", Json::text(tree.0[branch].address()).unless_empty()),
-                ("expressions", module.providers.get(&name).map_or(Json::NONE, |it| expressions(&it.body, schema).unless_empty())),
+                (
+                    "expressions",
+                    module
+                        .providers
+                        .get(&name)
+                        .map_or(Json::NONE, |it| expressions(&it.body, schema).unless_empty()),
+                ),
             ])
         });
         Some(key)
@@ -133,16 +163,29 @@ impl Writer<'_> {
             ];
             (name, Json::object(members))
         });
-        let resources = Json::array(own.module.resources.values().map(|it| self.resource(branch, it)));
-        let calls = Json::object(own.module.calls.iter().map(|(name, it)| (name, self.call(own.callees[name], it))));
-        let members = [("outputs", Json::object(outputs)), ("resources", resources), ("module_calls", calls), ("variables", Json::object(variables))];
+        let resources =
+            Json::array(own.module.resources.values().map(|it| self.resource(branch, it)));
+        let calls = Json::object(
+            own.module.calls.iter().map(|(name, it)| (name, self.call(own.callees[name], it))),
+        );
+        let members = [
+            ("outputs", Json::object(outputs)),
+            ("resources", resources),
+            ("module_calls", calls),
+            ("variables", Json::object(variables)),
+        ];
         Json::object(members.map(|(name, it)| (name, it.unless_empty())))
     }
 
     fn resource(&mut self, branch: usize, it: &Resource) -> Json {
         let source = self.project.tree.0[branch].module.provider_source(&it.provider.local);
         let kind = self.project.providers.kind(&source, &it.name).ok();
-        let provisioners = it.provisioners.iter().map(|it| Json::object([("type", Json::text(&it.kind)), ("expressions", expressions(&it.body, None))]));
+        let provisioners = it.provisioners.iter().map(|it| {
+            Json::object([
+                ("type", Json::text(&it.kind)),
+                ("expressions", expressions(&it.body, None)),
+            ])
+        });
         let members = [
             ("address", Json::text(&it.name)),
             ("mode", mode(it.name.mode)),
@@ -150,17 +193,25 @@ impl Writer<'_> {
             ("name", Json::text(&it.name.name)),
             ("provider_config_key", Json::maybe(self.provider(branch, &it.provider))),
             ("provisioners", Json::array(provisioners).unless_empty()),
-            ("expressions", expressions(&it.body, kind.as_ref().map(|it| &it.block)).unless_empty()),
+            (
+                "expressions",
+                expressions(&it.body, kind.as_ref().map(|it| &it.block)).unless_empty(),
+            ),
             ("schema_version", Json::word(kind.map_or(0, |it| it.version))),
         ];
         Json::object(members.into_iter().chain(meta_arguments(&it.repetition, &it.depends_on)))
     }
 
     fn call(&mut self, callee: usize, it: &ModuleCall) -> Json {
-        let text = |expr: &Expr| sluice_eval::constant(expr).ok().as_ref().map_or(Json::NONE, plain);
+        let text =
+            |expr: &Expr| sluice_eval::constant(expr).ok().as_ref().map_or(Json::NONE, plain);
         let members = [
             ("source", text(&it.source)),
-            ("expressions", Json::object(it.arguments.iter().map(|it| (&*it.name, expression(&it.value)))).unless_empty()),
+            (
+                "expressions",
+                Json::object(it.arguments.iter().map(|it| (&*it.name, expression(&it.value))))
+                    .unless_empty(),
+            ),
             ("module", self.module(callee)),
             ("version_constraint", it.version.as_deref().map_or(Json::NONE, text)),
         ];

@@ -22,7 +22,10 @@ impl Json {
     pub fn array(items: impl IntoIterator<Item = Self>) -> Self {
         let mut text = "[".to_owned();
         for item in items {
-            text.extend([if text.len() > 1 { "," } else { "" }, if item.0.is_empty() { "null" } else { &item.0 }]);
+            text.extend([
+                if text.len() > 1 { "," } else { "" },
+                if item.0.is_empty() { "null" } else { &item.0 },
+            ]);
         }
         Self(text + "]")
     }
@@ -61,7 +64,9 @@ pub fn plain(value: &Value) -> Json {
         Some(text) => Json::text(text),
         _ if !value.is_known() => Json::NONE,
         _ if value.is_null() => Json::word("null"),
-        _ if value.ty().is_primitive() => Json(json::encode(&value.unmarked(), value.ty()).unwrap_or_default()),
+        _ if value.ty().is_primitive() => {
+            Json(json::encode(&value.unmarked(), value.ty()).unwrap_or_default())
+        }
         _ => shaped(value, plain, |it| it),
     }
 }

@@ -9,4 +9,4 @@ mod text;
 pub use json::{Json, plain};
 pub use plan::plan_json;
 pub use state::{outputs_json, state_json};
-pub use text::{NO_CHANGES, outputs_text, plan_text, resource_text};
+pub use text::{outputs_text, resource_text};

@@ -1,7 +1,7 @@
 //! Version 1.2 of the plan's JSON.
 
 use sluice_core::{Action, Change, Goal, OutputChange, Plan, Project};
-use sluice_module::address::Mode;
+use sluice_module::address::{Instance, Mode};
 use sluice_state::{FORMAT_OF, Slot};
 use sluice_syntax::Diagnostic;
 use sluice_value::{Marks, Value};
@@ -24,19 +24,25 @@ fn actions(action: Action) -> Json {
     Json::array(names.iter().map(Json::text))
 }
 
-fn resource_change(plan: &Plan, slot: &Slot, it: &Change) -> Json {
+fn resource_change(slot: &Slot, it: &Change, previous: Option<&Instance>) -> Json {
     let change = Json::object([
         ("actions", actions(it.action)),
         ("before", plain(&it.before)),
         ("after", plain(&it.after)),
-        ("after_unknown", if it.after.is_wholly_known() { Json::word("{}") } else { unknowns(&it.after) }),
+        (
+            "after_unknown",
+            if it.after.is_wholly_known() { Json::word("{}") } else { unknowns(&it.after) },
+        ),
         ("before_sensitive", secrets(&it.before)),
         ("after_sensitive", secrets(&it.after)),
         ("replace_paths", Json::array(it.replace_paths.iter().map(path)).unless_empty()),
-        ("importing", it.importing.as_ref().map_or(Json::NONE, |id| Json::object([("id", Json::text(id))]))),
+        (
+            "importing",
+            it.importing.as_ref().map_or(Json::NONE, |id| Json::object([("id", Json::text(id))])),
+        ),
     ]);
     let rest = [
-        ("previous_address", Json::maybe(plan.moved_from.get(&slot.instance))),
+        ("previous_address", Json::maybe(previous)),
         ("module_address", Json::text(slot.instance.module_address()).unless_empty()),
         ("deposed", Json::maybe(slot.deposed.as_ref())),
         ("change", change),
@@ -50,7 +56,10 @@ fn output_change(it: &OutputChange) -> Json {
         ("actions", actions(it.action)),
         ("before", plain(&it.before)),
         ("after", plain(&it.after)),
-        ("after_unknown", if it.after.is_wholly_known() { Json::word(false) } else { unknowns(&it.after) }),
+        (
+            "after_unknown",
+            if it.after.is_wholly_known() { Json::word(false) } else { unknowns(&it.after) },
+        ),
         ("before_sensitive", Json::word(it.is_sensitive)),
         ("after_sensitive", Json::word(it.is_sensitive)),
     ])
@@ -59,32 +68,75 @@ fn output_change(it: &OutputChange) -> Json {
 fn planned_values(plan: &Plan) -> Json {
     let mut tree = ModuleTree::default();
     for (slot, it) in plan.changes.iter().filter(|it| it.1.action.keeps()) {
-        tree.add(&slot.instance.module, Json::object(names(slot, &it.provider.source).into_iter().chain(values(it.kind.version, &it.after))));
+        tree.add(
+            &slot.instance.module,
+            Json::object(
+                names(slot, &it.provider.source)
+                    .into_iter()
+                    .chain(values(it.kind.version, &it.after)),
+            ),
+        );
     }
-    let outputs = plan.outputs.iter().filter(|it| it.1.action.keeps()).map(|(name, it)| (name, output(&it.after, it.is_sensitive)));
-    Json::object([("outputs", Json::object(outputs).unless_empty()), ("root_module", tree.json(&[]))])
+    let outputs = plan
+        .outputs
+        .iter()
+        .filter(|it| it.1.action.keeps())
+        .map(|(name, it)| (name, output(&it.after, it.is_sensitive)));
+    Json::object([
+        ("outputs", Json::object(outputs).unless_empty()),
+        ("root_module", tree.json(&[])),
+    ])
 }
 
 pub fn plan_json(plan: &Plan, project: &Project) -> Result<Json, Diagnostic> {
     let lasting = plan.variables.iter().filter(|it| !it.1.deep_marks().has(Marks::EPHEMERAL));
-    let is_shown = |(slot, it): &(&Slot, &Change)| slot.instance.resource.mode == Mode::Managed || it.action.keeps();
-    let list = |changes: &std::collections::BTreeMap<Slot, Change>| {
-        Json::array(changes.iter().filter(is_shown).map(|(slot, it)| resource_change(plan, slot, it))).unless_empty()
+    let is_shown = |(slot, it): &(&Slot, &Change)| {
+        slot.instance.resource.mode == Mode::Managed || it.action.keeps()
     };
-    let refreshed = |slot: &Slot| plan.changes.get(slot).map(|it| &it.before).filter(|it: &&Value| !it.is_null());
-    let drift = plan.drift.iter().filter(|it| it.1.action != Action::NoOp || plan.goal == Goal::Refresh);
+    let previous = |slot: &Slot| plan.moved_from.get(&slot.instance);
+    let changes = plan.changes.iter().filter(is_shown);
+    let changes = changes.map(|(slot, it)| {
+        resource_change(slot, it, previous(slot).filter(|_| plan.goal != Goal::Destroy))
+    });
+    let refreshed = |slot: &Slot| {
+        plan.changes.get(slot).map(|it| &it.before).filter(|it: &&Value| !it.is_null())
+    };
+    let drift =
+        plan.drift.iter().filter(|it| it.1.action != Action::NoOp || plan.goal == Goal::Refresh);
     let relevant = plan.relevant.iter().map(|(instance, attribute)| {
-        Json::object([("resource", Json::text(instance)), ("attribute", Json::array(attribute.iter().map(Json::text)))])
+        Json::object([
+            ("resource", Json::text(instance)),
+            ("attribute", Json::array(attribute.iter().map(Json::text))),
+        ])
     });
     Ok(Json::object([
         ("format_version", Json::text("1.2")),
         ("terraform_version", Json::text(FORMAT_OF)),
-        ("variables", Json::object(lasting.map(|(name, it)| (name, Json::object([("value", plain(it))])))).unless_empty()),
+        (
+            "variables",
+            Json::object(lasting.map(|(name, it)| (name, Json::object([("value", plain(it))]))))
+                .unless_empty(),
+        ),
         ("planned_values", planned_values(plan)),
-        ("resource_drift", Json::array(drift.map(|(slot, it)| resource_change(plan, slot, it))).unless_empty()),
-        ("resource_changes", list(&plan.changes)),
-        ("output_changes", Json::object(plan.outputs.iter().map(|(name, it)| (name, output_change(it)))).unless_empty()),
-        ("prior_state", if plan.prior.is_empty() { Json::NONE } else { state_json(&plan.prior, &project.providers, refreshed)? }),
+        (
+            "resource_drift",
+            Json::array(drift.map(|(slot, it)| resource_change(slot, it, previous(slot))))
+                .unless_empty(),
+        ),
+        ("resource_changes", Json::array(changes).unless_empty()),
+        (
+            "output_changes",
+            Json::object(plan.outputs.iter().map(|(name, it)| (name, output_change(it))))
+                .unless_empty(),
+        ),
+        (
+            "prior_state",
+            if plan.prior.is_empty() {
+                Json::NONE
+            } else {
+                state_json(&plan.prior, &project.providers, refreshed, &[])?
+            },
+        ),
         ("configuration", configuration(project)),
         ("relevant_attributes", Json::array(relevant).unless_empty()),
         ("checks", checks(&plan.prior.checks)),

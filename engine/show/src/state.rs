@@ -31,7 +31,11 @@ pub fn names(Slot { instance, .. }: &Slot, provider: impl ToString) -> [(&'stati
 }
 
 pub fn values(version: u64, value: &Value) -> [(&'static str, Json); 3] {
-    [("schema_version", Json::word(version)), ("values", plain(value)), ("sensitive_values", secrets(value))]
+    [
+        ("schema_version", Json::word(version)),
+        ("values", plain(value).unless_empty()),
+        ("sensitive_values", secrets(value)),
+    ]
 }
 
 /// Resources, nested by module.
@@ -43,20 +47,34 @@ pub struct ModuleTree<'a> {
 
 impl<'a> ModuleTree<'a> {
     pub fn add(&mut self, module: &'a ModulePath, resource: Json) {
-        (1..=module.len()).fold(self, |it, depth| it.children.entry(&module[..depth]).or_default()).resources.push(resource);
+        (1..=module.len())
+            .fold(self, |it, depth| it.children.entry(&module[..depth]).or_default())
+            .resources
+            .push(resource);
     }
 
     pub fn json(self, path: &[(Text, Key)]) -> Json {
         Json::object([
             ("resources", Json::array(self.resources).unless_empty()),
-            ("address", Json::text(Address { modules: path.to_vec(), resource: None }).unless_empty()),
-            ("child_modules", Json::array(self.children.into_iter().map(|(path, it)| it.json(path))).unless_empty()),
+            (
+                "address",
+                Json::text(Address { modules: path.to_vec(), resource: None }).unless_empty(),
+            ),
+            (
+                "child_modules",
+                Json::array(self.children.into_iter().map(|(path, it)| it.json(path)))
+                    .unless_empty(),
+            ),
         ])
     }
 }
 
 pub fn output(value: &Value, is_sensitive: bool) -> Json {
-    let [ty, value] = if value.is_wholly_known() { [Json(json::encode_type(value.ty())), plain(value)] } else { Default::default() };
+    let [ty, value] = if value.is_wholly_known() {
+        [Json(json::encode_type(value.ty())), plain(value)]
+    } else {
+        Default::default()
+    };
     Json::object([("sensitive", Json::word(is_sensitive)), ("type", ty), ("value", value)])
 }
 
@@ -65,26 +83,39 @@ pub fn outputs_json(outputs: &BTreeMap<Text, Output>) -> Json {
 }
 
 /// `known` spares decoding a value that is at hand.
-pub fn state_json<'a>(state: &State, providers: &Providers, known: impl Fn(&Slot) -> Option<&'a Value>) -> Result<Json, Diagnostic> {
+pub fn state_json<'a>(
+    state: &State,
+    providers: &Providers,
+    known: impl Fn(&Slot) -> Option<&'a Value>,
+    checked: &[Checked],
+) -> Result<Json, Diagnostic> {
     let mut tree = ModuleTree::default();
     for (slot, record) in &state.objects {
         let kind = providers.kind(&record.provider.source, &slot.instance.resource)?;
         let value = known(slot).cloned().map_or_else(|| stored_value(record, &kind), Ok);
-        let value = value.map_err(|why| Diagnostic::error("Unreadable object in the state", format!("{slot}: {why}.")))?;
+        let value = value.map_err(|why| {
+            Diagnostic::error("Unreadable object in the state", format!("{slot}: {why}."))
+        })?;
         let rest = [
             ("depends_on", Json::array(record.dependencies.iter().map(Json::text)).unless_empty()),
             ("tainted", Json::word(record.is_tainted).unless_empty()),
             ("deposed_key", Json::maybe(slot.deposed.as_ref())),
         ];
         let names = names(slot, providers.named(&record.provider.source));
-        tree.add(&slot.instance.module, Json::object(names.into_iter().chain(values(kind.version, &value)).chain(rest)));
+        tree.add(
+            &slot.instance.module,
+            Json::object(names.into_iter().chain(values(kind.version, &value)).chain(rest)),
+        );
     }
-    let values = Json::object([("outputs", outputs_json(&state.outputs).unless_empty()), ("root_module", tree.json(&[]))]);
+    let values = Json::object([
+        ("outputs", outputs_json(&state.outputs).unless_empty()),
+        ("root_module", tree.json(&[])),
+    ]);
     Ok(Json::object([
         ("format_version", Json::text("1.0")),
         ("terraform_version", Json::text(FORMAT_OF)),
         ("values", if state.is_empty() { Json::NONE } else { values }),
-        ("checks", checks(&state.checks)),
+        ("checks", checks(checked)),
     ]))
 }
 
@@ -100,19 +131,42 @@ pub fn checks(all: &[Checked]) -> Json {
         let (module, Instance { resource, .. }) = split(&checked.config_addr)?;
         let typed = [("mode", mode(resource.mode)), ("type", Json::text(&resource.kind))];
         let address = [
-            ("kind", Json::text(if checked.object_kind == "output" { "output_value" } else { &checked.object_kind })),
+            (
+                "kind",
+                Json::text(if checked.object_kind == "output" {
+                    "output_value"
+                } else {
+                    &checked.object_kind
+                }),
+            ),
             ("module", module),
             ("name", Json::text(&resource.name)),
             ("to_display", Json::text(&checked.config_addr)),
         ];
         let instances = checked.objects.iter().flatten().filter_map(|it| {
             let (module, instance) = split(&it.object_addr)?;
-            let address = [("instance_key", key(&instance.key)), ("module", module), ("to_display", Json::text(&it.object_addr))];
-            let problems = it.failure_messages.iter().map(|it| Json::object([("message", Json::text(it))]));
-            Some(Json::object([("address", Json::object(address)), ("status", status(it.status)), ("problems", Json::array(problems).unless_empty())]))
+            let address = [
+                ("instance_key", key(&instance.key)),
+                ("module", module),
+                ("to_display", Json::text(&it.object_addr)),
+            ];
+            let problems =
+                it.failure_messages.iter().map(|it| Json::object([("message", Json::text(it))]));
+            Some(Json::object([
+                ("address", Json::object(address)),
+                ("status", status(it.status)),
+                ("problems", Json::array(problems).unless_empty()),
+            ]))
         });
         Some(Json::object([
-            ("address", Json::object(address.into_iter().chain(typed.into_iter().filter(|_| checked.object_kind == "resource")))),
+            (
+                "address",
+                Json::object(
+                    address
+                        .into_iter()
+                        .chain(typed.into_iter().filter(|_| checked.object_kind == "resource")),
+                ),
+            ),
             ("status", status(checked.status)),
             ("instances", Json::array(instances).unless_empty()),
         ]))

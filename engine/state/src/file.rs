@@ -137,13 +137,17 @@ pub fn read_paths(text: &str) -> sluice_value::Result<Vec<Path>> {
         "get_attr" => serde_json::from_str::<String>(it.value.get())
             .map(|name| Step::Attribute(name.into()))
             .map_err(malformed),
-        "index" => {
-            serde_json::from_str::<Typed>(it.value.get()).map_err(malformed)?.read().map(Step::Index)
-        }
+        "index" => serde_json::from_str::<Typed>(it.value.get())
+            .map_err(malformed)?
+            .read()
+            .map(Step::Index),
         other => fail!("{other:?} is no step of a path"),
     };
     let paths: Vec<Vec<StoredStep>> = serde_json::from_str(text).map_err(malformed)?;
-    paths.into_iter().map(|it| it.into_iter().map(step).collect::<std::result::Result<_, _>>().map(Path)).collect()
+    paths
+        .into_iter()
+        .map(|it| it.into_iter().map(step).collect::<std::result::Result<_, _>>().map(Path))
+        .collect()
 }
 
 pub fn write_paths(paths: &[Path]) -> Box<RawValue> {
@@ -184,7 +188,10 @@ impl State {
         let output = |(name, output): (&Text, &Output)| {
             let Typed { value, ty } = Typed::of(&output.value);
             let deprecated = output.deprecation.as_deref().map(str::to_owned);
-            (name.to_string(), StoredOutput { value, ty, sensitive: output.is_sensitive, deprecated })
+            (
+                name.to_string(),
+                StoredOutput { value, ty, sensitive: output.is_sensitive, deprecated },
+            )
         };
         let objects = Vec::from_iter(&self.objects);
         let resources = objects.chunk_by(|(a, _), (b, _)| {
@@ -213,12 +220,16 @@ fn read(bytes: &[u8]) -> sluice_value::Result<State> {
     }
     let file = file?;
     let checks = file.check_results.unwrap_or_default();
-    let mut state = State { serial: file.serial, lineage: file.lineage, checks, ..State::default() };
+    let mut state =
+        State { serial: file.serial, lineage: file.lineage, checks, ..State::default() };
     for (name, it) in file.outputs.unwrap_or_default() {
         let value = Typed { value: it.value, ty: it.ty }.read();
-        let value = value.map_err(|_| Error::new(format!("output {name} does not fit its type")))?;
+        let value =
+            value.map_err(|_| Error::new(format!("output {name} does not fit its type")))?;
         let deprecation = it.deprecated.map(Text::from);
-        state.outputs.insert(name.into(), Output { value, is_sensitive: it.sensitive, deprecation });
+        state
+            .outputs
+            .insert(name.into(), Output { value, is_sensitive: it.sensitive, deprecation });
     }
     let mut lists = HashSet::new();
     for resource in file.resources.unwrap_or_default() {
@@ -269,10 +280,9 @@ impl StoredResource {
             let key = key.ok_or_else(|| Error::new(format!("{resource} has an invalid key")))?;
             let instance = Instance { module: module.clone(), resource: resource.clone(), key };
             let slot = Slot { instance, deposed: stored.deposed.take().map(Text::from) };
-            let record = stored.read(provider.as_ref(), lists).map_err(|why| Error {
-                message: format!("{slot}: {}", why.message),
-                ..why
-            })?;
+            let record = stored
+                .read(provider.as_ref(), lists)
+                .map_err(|why| Error { message: format!("{slot}: {}", why.message), ..why })?;
             if state.objects.insert(slot.clone(), record.into()).is_some() {
                 fail!("it holds {slot} twice");
             }
@@ -339,7 +349,9 @@ impl StoredObject {
             },
             schema_version: self.schema_version,
             attributes,
-            sensitive: read_paths(self.sensitive_attributes.as_deref().map_or("[]", RawValue::get))?,
+            sensitive: read_paths(
+                self.sensitive_attributes.as_deref().map_or("[]", RawValue::get),
+            )?,
             private: BASE64_STANDARD.decode(self.private).map_err(Error::new)?,
             dependencies,
             create_before_destroy: self.create_before_destroy,

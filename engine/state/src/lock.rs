@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 
 /// Another engine deletes a DynamoDB lock only if it can write this JSON again byte for byte, so
@@ -47,6 +47,9 @@ impl LockInfo {
 impl fmt::Display for LockInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { id, operation, who, version, created, path, .. } = self;
+        let time = DateTime::parse_from_rfc3339(created)
+            .map(|it| it.to_utc().format("%F %T%.f %z UTC").to_string());
+        let created = time.as_ref().unwrap_or(created);
         write!(
             f,
             "Lock Info:\n  ID:        {id}\n  Path:      {path}\n  Operation: {operation}\n  \

@@ -31,8 +31,11 @@ impl Settings {
         for argument in &body.attributes {
             let value = evaluate(&argument.value)?;
             if !value.is_wholly_known() {
-                let detail = "It may use only variables that have a value, and locals made of them.";
-                return Err(Diagnostic::error("Value not known", detail).at(argument.value.span).into());
+                let detail =
+                    "It may use only variables that have a value, and locals made of them.";
+                return Err(Diagnostic::error("Value not known", detail)
+                    .at(argument.value.span)
+                    .into());
             }
             settings.set(argument.name.text.clone(), &value, Some(argument.name.span));
         }
@@ -71,7 +74,9 @@ impl Settings {
     pub(crate) fn take(&mut self, name: &str, ty: &Type) -> Result<Option<Value>> {
         let Some((value, span)) = self.values.remove(name) else { return Ok(None) };
         let detail = format!("{name} must be {}.", ty.with_article());
-        convert(&value, ty).map(Some).map_err(|_| at(Diagnostic::error("Invalid setting", detail), span))
+        convert(&value, ty)
+            .map(Some)
+            .map_err(|_| at(Diagnostic::error("Invalid setting", detail), span))
     }
 
     /// Or else the first of the environment's `variables` that is set. Empty text is none.
@@ -100,13 +105,20 @@ impl Settings {
 
     pub(crate) fn texts(&mut self, name: &str) -> Result<Vec<String>> {
         let list = self.take(name, &Type::list(Type::String))?;
-        Ok(list.iter().flat_map(Value::parts).filter_map(Value::as_str).map(str::to_owned).collect())
+        Ok(list
+            .iter()
+            .flat_map(Value::parts)
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect())
     }
 
     pub(crate) fn map(&mut self, name: &str) -> Result<Vec<(String, String)>> {
         let map = self.take(name, &Type::map(Type::String))?;
         let entries = map.iter().flat_map(Value::entries);
-        Ok(entries.filter_map(|(key, it)| Some((key.to_string(), it.as_str()?.to_owned()))).collect())
+        Ok(entries
+            .filter_map(|(key, it)| Some((key.to_string(), it.as_str()?.to_owned())))
+            .collect())
     }
 
     pub(crate) fn nested(&mut self, name: &str) -> Result<Self> {

@@ -8,8 +8,8 @@ use sluice_syntax::Diagnostic;
 
 use crate::backend::Backend;
 use crate::encryption::Cipher;
-use sluice_net::{Failure, explain};
 use crate::{LockInfo, Result, State};
+use sluice_net::{Failure, explain};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
@@ -38,7 +38,9 @@ impl Store {
     pub fn lock(&mut self, operation: &str, patience: Duration) -> Result<()> {
         const SUMMARY: &str = "Error acquiring the state lock";
         let (mut info, start) = (LockInfo::new(operation), Instant::now());
-        while let Some(holder) = self.backend.lock(&mut info).map_err(failed(SUMMARY, CHECK_BACKEND))? {
+        while let Some(holder) =
+            self.backend.lock(&mut info).map_err(failed(SUMMARY, CHECK_BACKEND))?
+        {
             if start.elapsed() >= patience {
                 let detail = match &*holder.id {
                     "" => "Another run holds it. Wait for that to end.".to_owned(),
@@ -116,8 +118,10 @@ impl Store {
     }
 
     pub fn workspaces(&mut self) -> Result<Vec<String>> {
-        let mut names =
-            self.backend.workspaces().map_err(failed("Failed to list workspaces", CHECK_BACKEND))?;
+        let mut names = self
+            .backend
+            .workspaces()
+            .map_err(failed("Failed to list workspaces", CHECK_BACKEND))?;
         names.retain(|name| name != "default");
         names.sort();
         names.insert(0, "default".to_owned());

@@ -1,6 +1,7 @@
 //! What each kind of run does.
 
 mod apply;
+mod cross_check;
 mod discover;
 mod intention;
 mod plan;
@@ -29,6 +30,7 @@ pub async fn run(attempt: &Attempt) -> Result<Outcome> {
         Task::Locate(on) => plan::locate(attempt, on).await,
         Task::Plan(task) => plan::run(attempt, task).await,
         Task::Apply(task) => apply::run(attempt, task).await,
+        Task::CrossCheck(task) => cross_check::run(attempt, task).await,
         Task::Switch(task) => switch::run(attempt, task).await,
         Task::Unlock(task) => unlock::run(attempt, task).await,
     }

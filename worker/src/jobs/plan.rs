@@ -2,7 +2,7 @@
 
 use sluice_config::sensitive_inputs;
 use sluice_model::discovery::Problem;
-use sluice_model::engine::Era;
+use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::plan::PlanSummary;
 use sluice_model::run::{Outcome, PlanTask, ProjectTask};
 use sluice_model::state::{StateHeader, StateKey};
@@ -15,17 +15,46 @@ use super::switch;
 use crate::archive::{self, Manifest, Moment};
 use crate::attempt::Attempt;
 use crate::checkout::{Checkout, PLAN_FILE};
-use crate::driver::{Driver, Ran, Rights};
-use crate::setback::Result;
+use crate::driver::{Driver, Ran, Rights, refusal};
+use crate::setback::{Result, Setback};
 use crate::transcript::Stdout;
 
 /// More than any comment shows. The log has the whole plan.
 const DIFF_BYTES: usize = 256 * 1024;
 const LISTED_RESOURCES: usize = 2_000;
 
+/// Whether a project that names no engine may get the embedded one.
+#[derive(Clone, Copy, PartialEq)]
+enum Offer {
+    Embedded,
+    Published,
+}
+
+/// Whether it is to be tried again with [`Offer::Published`].
+fn was_refused(attempt: &Attempt, on: &ProjectTask, ended: &Result<Outcome>) -> bool {
+    let failure = ended.as_ref().err().and_then(|Setback(outcome)| outcome.failure());
+    let was_refused = failure.is_some_and(|it| it.problems.contains(&refusal()))
+        && attempt.worker.toolchain.offers_embedded(&on.project.engine);
+    if was_refused {
+        attempt
+            .log
+            .line("sluice: the embedded engine does not support this project, so it gets another");
+    }
+    was_refused
+}
+
 pub async fn locate(attempt: &Attempt, on: &ProjectTask) -> Result<Outcome> {
+    let ended = locate_with(attempt, on, Offer::Embedded).await;
+    if was_refused(attempt, on, &ended) {
+        locate_with(attempt, on, Offer::Published).await
+    } else {
+        ended
+    }
+}
+
+async fn locate_with(attempt: &Attempt, on: &ProjectTask, offer: Offer) -> Result<Outcome> {
     let checkout = Checkout::create(attempt, on).await?;
-    let driver = inspector(attempt, on, &checkout).await?;
+    let driver = inspector(attempt, on, &checkout, offer).await?;
     Ok(Outcome::Located(driver.initialised_state()?))
 }
 
@@ -34,14 +63,27 @@ async fn inspector<'a>(
     attempt: &'a Attempt,
     on: &'a ProjectTask,
     checkout: &'a Checkout,
+    offer: Offer,
 ) -> Result<Driver<'a>> {
-    let release = attempt.worker.toolchain.inspector(&on.project.engine).await?;
+    let toolchain = &attempt.worker.toolchain;
+    let release = match offer == Offer::Embedded && toolchain.offers_embedded(&on.project.engine) {
+        true => Release::EMBEDDED,
+        false => toolchain.inspector(&on.project.engine).await?,
+    };
     let mut driver = Driver::new(attempt, &on.project, checkout, release, Rights::Plan).await?;
     init(&mut driver, on).await?;
     Ok(driver)
 }
 
 pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
+    let ended = run_with(attempt, task, Offer::Embedded).await;
+    match task.recorded.is_none() && was_refused(attempt, &task.on, &ended) {
+        true => run_with(attempt, task, Offer::Published).await,
+        false => ended,
+    }
+}
+
+async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Outcome> {
     let project = &task.on.project;
     let mut checkout = Checkout::create(attempt, &task.on).await?;
     let mut since = Moment::now_in(attempt.dir.path())?;
@@ -51,7 +93,7 @@ pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
         header = match header_on_default_branch(attempt, task).await {
             Some(header) => header,
             None => {
-                let driver = inspector(attempt, &task.on, &checkout).await?;
+                let driver = inspector(attempt, &task.on, &checkout, offer).await?;
                 inspected_with = Some(driver.release.clone());
                 pulled_header(&driver.pull_state().await?)?
             }
@@ -61,13 +103,14 @@ pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
     if let Some(state) = states.own.as_ref().filter(|_| task.recorded.is_none()) {
         header = Some(read_header(state)?);
     }
-    let release = match intention(task, choose_engine(attempt, task, header.as_ref()).await?)? {
-        Intention::Plan(release) => release,
-        Intention::Rehearse(route, former) => {
-            return switch::rehearse(attempt, &task.on, former, route).await;
-        }
-        Intention::Verify(done) => return switch::verify_again(attempt, &task.on, done).await,
-    };
+    let release =
+        match intention(task, choose_engine(attempt, task, header.as_ref(), offer).await?)? {
+            Intention::Plan(release) => release,
+            Intention::Rehearse(route, former) => {
+                return switch::rehearse(attempt, &task.on, former, route).await;
+            }
+            Intention::Verify(done) => return switch::verify_again(attempt, &task.on, done).await,
+        };
     if task.recorded.is_none() && header.is_none() {
         check_readers(task, &release)?;
     }
@@ -120,7 +163,8 @@ async fn header_on_default_branch(
 ) -> Option<Option<StateHeader>> {
     let former = task.established.as_ref().filter(|it| it.engine != task.on.project.engine)?;
     let (on, checkout) = switch::old_code(attempt, &task.on, former).await.ok()?;
-    let pulled = inspector(attempt, &on, &checkout).await.ok()?.pull_state().await.ok()?;
+    let pulled =
+        inspector(attempt, &on, &checkout, Offer::Published).await.ok()?.pull_state().await.ok()?;
     pulled_header(&pulled).ok()
 }
 
@@ -147,7 +191,7 @@ pub async fn plan_and_show(
 }
 
 /// Ends the run if the state is not the one that was locked for it.
-async fn init(driver: &mut Driver<'_>, on: &ProjectTask) -> Result<()> {
+pub async fn init(driver: &mut Driver<'_>, on: &ProjectTask) -> Result<()> {
     let ran = driver.init().await?;
     if !ran.succeeded() {
         learn_secret_inputs(driver, on, &[]).await;
@@ -205,6 +249,7 @@ async fn choose_engine(
     attempt: &Attempt,
     task: &PlanTask,
     state: Option<&StateHeader>,
+    offer: Offer,
 ) -> Result<Choice> {
     let evidence = Evidence {
         recorded: task.recorded.as_ref(),
@@ -212,7 +257,10 @@ async fn choose_engine(
         established: task.established.as_ref().map(|project| &project.engine),
         state,
     };
-    let choice = attempt.worker.toolchain.choose(&evidence).await?;
+    let mut choice = attempt.worker.toolchain.choose(&evidence).await?;
+    if offer == Offer::Published && choice.release.engine == Engine::Embedded {
+        choice.release = attempt.worker.toolchain.counterpart(evidence.wish).await?;
+    }
     attempt.log.line(&format!("sluice: the engine is {}", choice.release));
     Ok(choice)
 }

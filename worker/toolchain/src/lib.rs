@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use sluice_choice::Evidence;
 use sluice_choice::{self as choice, Defaults, Want};
+use sluice_install::platform;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, EngineWish, Release, Version};
 
@@ -42,6 +43,8 @@ pub struct Settings {
     /// For the engine commands that the worker runs for itself: proxies, certificates, and the
     /// `PATH` in which engines are found.
     pub env: BTreeMap<String, String>,
+    /// The program whose `engine` command is the embedded engine.
+    pub embedded: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +108,8 @@ impl Toolchain {
     /// Learns the installed versions once, so that a run pays nothing for it.
     pub async fn open(mut settings: Settings, sandbox: Sandbox) -> Result<Self, Error> {
         let defaults = Defaults::new(settings.default_engine, settings.default_version.clone())?;
+        let defaults =
+            if settings.embedded.is_some() { defaults.with_embedded() } else { defaults };
         let cache = settings.cache_dir.clone();
         std::fs::create_dir_all(&cache).map_err(Error::at(&cache))?;
         settings.cache_dir = cache.canonicalize().map_err(Error::at(&cache))?;
@@ -142,6 +147,29 @@ impl Toolchain {
         }
     }
 
+    /// Whether a project with no state first tries the embedded engine, though it names none.
+    pub fn offers_embedded(&self, wish: &EngineWish) -> bool {
+        self.defaults.offer_embedded(wish)
+    }
+
+    /// The OpenTofu that stands in for the embedded engine, or checks it: the one of the same
+    /// version if that is installed.
+    pub async fn counterpart(&self, wish: &EngineWish) -> Result<Release, Error> {
+        let same = Release { engine: Engine::Opentofu, ..Release::EMBEDDED };
+        if self.installed().contains(&same) {
+            return Ok(same);
+        }
+        let wish = &EngineWish {
+            engine: Some(Engine::Opentofu),
+            required: wish.required.clone(),
+            ..EngineWish::default()
+        };
+        Ok(self
+            .choose(&Evidence { recorded: None, wish, established: None, state: None })
+            .await?
+            .release)
+    }
+
     /// An engine fit to `init` and `state pull` a project whose engine is not yet known.
     pub async fn inspector(&self, wish: &EngineWish) -> Result<Release, Error> {
         let engines = choice::inspector_engines(wish, &self.defaults);
@@ -163,6 +191,11 @@ impl Toolchain {
     pub async fn engine(&self, release: &Release) -> Result<PathBuf, Error> {
         choice::supported(release)?;
         self.engines.program(release).await
+    }
+
+    /// For the embedded engine's runs, which can only read that cache.
+    pub fn engine_cache(&self) -> (String, String) {
+        (sluice_install::Cache::VARIABLE.to_owned(), self.providers.facts.dir.display().to_string())
     }
 
     /// The provider mirror and cache, for a step's `read`.
@@ -190,17 +223,6 @@ impl Toolchain {
         release: &Release,
         lock_file: &str,
     ) -> Result<Vec<ProviderLink>, Error> {
-        self.providers.links(&self.engine(release).await?, lock_file).await
+        self.providers.links(release.engine, &self.engine(release).await?, lock_file).await
     }
-}
-
-/// This machine, as engines and providers name it.
-fn platform() -> String {
-    let arch = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        "x86" => "386",
-        other => other,
-    };
-    format!("{}_{arch}", std::env::consts::OS)
 }

@@ -12,6 +12,7 @@ pub const CLI_CONFIG: &str = "cli.tfrc";
 
 const KEPT_OUTPUT_BYTES: usize = 8 * 1024;
 
+#[derive(Clone)]
 pub struct Trusted {
     sandbox: Sandbox,
     env: BTreeMap<String, String>,
@@ -24,6 +25,8 @@ impl Trusted {
         let redirects = ["TF_CLI_", "TF_DATA_DIR", "TF_PLUGIN_CACHE", "TF_WORKSPACE"];
         env.retain(|name, _| !redirects.iter().any(|prefix| name.starts_with(prefix)));
         env.insert("CHECKPOINT_DISABLE".into(), "1".into());
+        // With no cache to link to, the embedded engine unpacks a provider where it is asked to.
+        env.insert(sluice_install::Cache::VARIABLE.into(), "/dev/null".into());
         Self { sandbox, env }
     }
 

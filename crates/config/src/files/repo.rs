@@ -44,6 +44,7 @@ pub struct Settings {
     pub when_modified: Option<Vec<At<String>>>,
     pub requirements: Option<BTreeSet<Requirement>>,
     pub after_merge: Option<At<bool>>,
+    pub cross_check: Option<At<bool>>,
     pub stage: Option<At<String>>,
     pub depends_on: Vec<At<String>>,
     pub group: Option<At<i64>>,
@@ -149,10 +150,11 @@ fn declared(entry: ProjectEntry, stages: &Stages, report: &mut Report) -> Declar
         when_modified: autoplan.when_modified,
         requirements: entry.apply_requirements.as_deref().map(yaml::requirements),
         after_merge: entry.apply_after_merge,
+        cross_check: entry.cross_check,
         stage: entry.stage,
         depends_on,
         group: entry.execution_order_group,
-        engine: engine.and_then(|name| named_engine(&name, report)),
+        engine: engine.and_then(|name| named_engine(&name)),
         version: version.and_then(|text| exact_version(&text, report)),
         pool: entry.pool,
         backend_config,
@@ -230,16 +232,12 @@ fn either<T: PartialEq>(
     ours.or(atlantis)
 }
 
-fn named_engine(name: &At<EngineName>, report: &mut Report) -> Option<Engine> {
+fn named_engine(name: &At<EngineName>) -> Option<Engine> {
     match name.value {
         EngineName::Auto => None,
         EngineName::Opentofu => Some(Engine::Opentofu),
         EngineName::Terraform => Some(Engine::Terraform),
-        EngineName::Embedded => {
-            let message = "the embedded engine is not available yet";
-            report.add(name.line, message, "Use opentofu, terraform or auto.");
-            None
-        }
+        EngineName::Embedded => Some(Engine::Embedded),
     }
 }
 

@@ -88,6 +88,8 @@ pub struct ProjectEntry {
     pub engine: Option<At<EngineName>>,
     /// An exact version, such as 1.11.5.
     pub engine_version: Option<At<String>>,
+    /// On the embedded engine, apply only a plan that OpenTofu agrees with. Default: in production.
+    pub cross_check: Option<At<bool>>,
     /// Atlantis's name for `engine`.
     pub terraform_distribution: Option<At<EngineName>>,
     /// Atlantis's name for `engine_version`.
@@ -120,7 +122,6 @@ pub enum EngineName {
     Auto,
     Opentofu,
     Terraform,
-    #[schemars(skip)]
     Embedded,
 }
 

@@ -4,7 +4,7 @@ mod readers;
 mod ties;
 
 use sluice_model::discovery::{Listed, Problem};
-use sluice_model::gates::{Gates, RepoRules, Stage};
+use sluice_model::gates::{CrossCheck, Gates, RepoRules, Stage};
 
 use self::readers::from_readers;
 use self::ties::{ByTie, Tie};
@@ -15,6 +15,13 @@ use crate::scan::{Candidate, Scan};
 
 /// How far gates pass along a chain of `managed_state`. Each step costs a pass over all projects.
 const ROUNDS: usize = 8;
+
+fn cross_check(settings: &Settings) -> Option<CrossCheck> {
+    settings
+        .cross_check
+        .as_ref()
+        .map(|flag| if flag.value { CrossCheck::Always } else { CrossCheck::Never })
+}
 
 /// The gates that the default branch gives.
 pub struct Gatekeeper<'a> {
@@ -85,6 +92,7 @@ impl<'a> Gatekeeper<'a> {
             requirements,
             pool: settings.pool.as_ref().map_or(&self.rules.pool, |pool| &pool.value).clone(),
             after_merge: settings.after_merge.as_ref().is_some_and(|flag| flag.value),
+            cross_check: cross_check(settings).unwrap_or_default(),
         }
     }
 
@@ -212,6 +220,8 @@ impl<'a> Gatekeeper<'a> {
             let mut gates = self.with_readers(project, direct);
             gates.stage = gates.stage.max(self.own_stage(project));
             gates.requirements.extend(project.settings.requirements.iter().flatten());
+            gates.cross_check =
+                gates.cross_check.max(cross_check(&project.settings).unwrap_or(CrossCheck::Never));
             let may_be_renamed = !project.state.is_managed() && self.known(project).is_none();
             all.push(gone.iter().filter(|_| may_be_renamed).fold(gates, Gates::tightened_by));
         }
@@ -246,6 +256,11 @@ impl<'a> Gatekeeper<'a> {
                 format!("apply_after_merge: {} takes effect after the merge", flag.value),
                 flag.line,
             );
+        }
+        if let Some(flag) =
+            settings.cross_check.as_ref().filter(|it| !it.value && gates.wants_cross_check())
+        {
+            defer("cross_check: false takes effect after the merge".to_owned(), flag.line);
         }
         warnings
     }

@@ -45,7 +45,7 @@ fn a_mistake_in_a_project_names_its_line_and_the_fix() {
         ("apply_requirements: approved", "write a list as [a, b]"),
         ("stage: prd", "Did you mean \"prod\"?"),
         ("stage: !prod", "tag"),
-        ("engine: embedded", "not available yet"),
+        ("cross_check: maybe", "invalid"),
         ("engine_version: 1.10", "\"1.10\" is not an exact version"),
         ("terraform_version: '>= 1.5'", "required_version"),
         ("workspace: ../x", "not a valid workspace name"),

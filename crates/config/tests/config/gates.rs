@@ -24,7 +24,7 @@ fn guarded() -> Repo {
 
 fn production() -> Gates {
     let stage = Some(Stage { is_production: true, rank: 2, name: "prod".into() });
-    Gates { stage, requirements: [Approved].into(), pool: "vault".into(), after_merge: false }
+    Gates { stage, requirements: [Approved].into(), pool: "vault".into(), ..Gates::default() }
 }
 
 #[test]

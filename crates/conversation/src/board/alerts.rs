@@ -44,6 +44,7 @@ impl Board<'_> {
         let mut rest = interruptions
             .map(|lost| self.recovery(lost))
             .chain(stops.map(|projects| alert("CAUTION", &wording::line_stopped(projects))))
+            .chain(entries.iter().filter_map(|entry| self.dispute(entry, room / 4)))
             .chain(self.switchover_alerts(entries))
             .chain(orphaned)
             .chain(refusal)

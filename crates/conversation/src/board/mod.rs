@@ -7,6 +7,7 @@ mod alerts;
 mod checklist;
 mod details;
 mod differences;
+mod disputes;
 mod next;
 mod table;
 
@@ -20,6 +21,7 @@ use sluice_model::text::count;
 use uuid::Uuid;
 
 pub use self::checklist::{ChecklistRow, Mark};
+use crate::cross_check::Finding;
 use crate::cutover::Standing;
 use crate::line::Hold;
 use crate::markup::{code, name};
@@ -53,14 +55,19 @@ pub fn runs_to_show(talk: &Conversation) -> Vec<Uuid> {
         Standing::InDoubt(doubt) => doubt.last_try,
         Standing::Switched { .. } => None,
     });
-    talk.discovery.failed.into_iter().chain(recoveries).chain(details).collect()
+    let disputes = talk
+        .entries
+        .values()
+        .filter_map(|entry| entry.cross_check_with(Finding::Disputed))
+        .take(MAX_DETAILS);
+    talk.discovery.failed.into_iter().chain(recoveries).chain(disputes).chain(details).collect()
 }
 
 /// Trouble first, then what destroys, so that these survive any cut.
 fn by_importance(talk: &Conversation) -> Vec<&Entry> {
     let mut entries: Vec<_> = talk.entries.values().collect();
     entries.sort_by_key(|entry| match &entry.phase {
-        phase if is_trouble(phase) => 0,
+        phase if is_trouble(phase) || entry.is_disputed() => 0,
         Phase::Unchanged(_) => 3,
         _ if talk.awaits_acceptance(entry) => 1,
         phase if phase.plan().is_some_and(|plan| plan.changes.destroy > 0) => 1,

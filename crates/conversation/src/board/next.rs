@@ -96,7 +96,9 @@ impl Board<'_> {
 
     fn repairs(&self) -> Vec<String> {
         let is_settled_in_part = |entry: &Entry| {
-            !entry.is_done() && matches!(entry.phase, Phase::Applied { .. } | Phase::Unchanged(_))
+            !entry.is_done()
+                && entry.is_confirmed()
+                && matches!(entry.phase, Phase::Applied { .. } | Phase::Unchanged(_))
         };
         let step = |test: &dyn Fn(&Entry) -> bool, sentence: &str| {
             let names: Vec<_> =
@@ -122,6 +124,10 @@ impl Board<'_> {
             step(
                 &|e| matches!(e.phase, Phase::Interrupted { .. }),
                 "follow the steps above, which end with",
+            ),
+            step(
+                &Entry::is_disputed,
+                "if the difference stays, switch it to `engine: opentofu` first. To check again, comment",
             ),
             step(&|e| matches!(e.phase, Phase::Idle(_)), "to plan, comment"),
             step(
@@ -176,7 +182,9 @@ impl Board<'_> {
         if !talk.may_apply && !ready.is_empty() {
             return Some(wording::plans_only(&talk.mr.target_branch, &talk.mr.default_branch));
         }
-        ready.retain(|entry| !(entry.applies_after_merge() && talk.is_open()));
+        ready.retain(|entry| {
+            !(entry.is_disputed() || entry.applies_after_merge() && talk.is_open())
+        });
         let first = ready.first()?;
         let mut step = match ready.len() {
             1 => "To apply this plan, comment `sluice apply`.".to_owned(),

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::{Board, checklist};
 
+use crate::cross_check::Finding;
 use crate::markup::{cell, code, name, name_list, prose};
 use crate::record::{Entry, Idle, Phase};
 use crate::wording;
@@ -99,6 +100,11 @@ impl Board<'_> {
         {
             status.extend(wording::other_changes(&plan.changes));
         }
+        status.extend(entry.current_cross_check().map(|check| match check.finding {
+            Finding::Pending => "⏳ OpenTofu is cross-checking".to_owned(),
+            Finding::Confirmed => "OpenTofu agrees".to_owned(),
+            Finding::Disputed => "❌ not confirmed by OpenTofu".to_owned(),
+        }));
         if !entry.args.is_empty() {
             status.push(format!("with {}", code(&shorten(&entry.args.join(" "), 200))));
         }

@@ -22,6 +22,7 @@ impl Turn<'_> {
         if self.talk.is_live() {
             self.void_plans_without_lock();
         }
+        self.start_cross_checks();
         self.start_next_write();
         if self.talk.is_live() {
             if !self.talk.discovery.is_outstanding() {

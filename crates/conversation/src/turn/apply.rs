@@ -147,6 +147,11 @@ impl Turn<'_> {
             }
             _ => return Some("it has no plan to apply. Comment `sluice plan` first.".to_owned()),
         };
+        if entry.is_disputed() {
+            return Some(
+                "OpenTofu does not confirm its plan. Sluice's comment says why.".to_owned(),
+            );
+        }
         if entry.applies_after_merge() && self.talk.is_open() {
             return Some("it is applied after the merge. Merge this to apply it.".to_owned());
         }

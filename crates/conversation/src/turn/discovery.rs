@@ -162,6 +162,7 @@ impl Turn<'_> {
             route: None,
             args: Vec::new(),
             voided: None,
+            cross_check: None,
             phase: Phase::Idle(Idle::Unplanned),
         };
         let mut changed = false;
@@ -173,7 +174,7 @@ impl Turn<'_> {
                 entry.state = old.state;
             }
             (entry.args, entry.voided, entry.phase) = (old.args, old.voided, old.phase);
-            entry.route = old.route;
+            (entry.route, entry.cross_check) = (old.route, old.cross_check);
             old_pool = Some(old.gates.pool);
         }
         let inherited = if entry.located { self.world.inherit_gates(&mut entry) } else { Ok(()) };

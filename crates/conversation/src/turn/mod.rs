@@ -2,6 +2,7 @@
 
 mod advance;
 mod apply;
+mod cross_check;
 mod directives;
 mod discovery;
 mod inherit;

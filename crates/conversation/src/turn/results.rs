@@ -19,6 +19,9 @@ impl Turn<'_> {
         if let Some((_, orders)) = self.talk.discovery.running.take_if(|(id, _)| *id == run.id) {
             return self.discovery_ended(run.id, &orders, run.outcome);
         }
+        if self.cross_check_ended(&run) {
+            return;
+        }
         let is_its_job = |cutover: &Cutover| cutover.job.is_some_and(|job| job.run == run.id);
         if let Some((state, _)) = self.talk.cutovers.iter().find(|(_, it)| is_its_job(it)) {
             return self.job_ended(&state.clone(), run);
@@ -92,7 +95,7 @@ impl Turn<'_> {
         }
     }
 
-    fn void(&mut self, name: &str, why: Outdated) {
+    pub(super) fn void(&mut self, name: &str, why: Outdated) {
         if let Some(entry) = self.talk.entries.get_mut(name) {
             entry.void(why);
             self.talk.discovery.make_due();

@@ -58,7 +58,7 @@ impl Turn<'_> {
         if self.talk.is_switchover() && self.talk.discovery.is_outstanding() {
             return None;
         }
-        let entry = self.next_accepted()?;
+        let entry = self.next_accepted().filter(|entry| entry.is_confirmed())?;
         let Phase::Accepted { plan, run } = &entry.phase else { return None };
         if let Some(problem) = self.unreadable_to_a_reader(entry, false) {
             self.reply(wording::not_cut_over(entry.name(), &problem));

@@ -130,7 +130,7 @@ fn describe<'t>(
         value: version.to_string(),
         place: Place::new(CONFIG_FILE, project.version_line),
     }));
-    for engine in Engine::ALL {
+    for engine in Engine::PUBLISHED {
         let Some(path) = fleet.survey.version_path(dir, engine) else { continue };
         match version_files.entry(path).or_insert_with_key(|path| file_pin(fleet, path, engine)) {
             Ok(pin) => pins.push(pin.clone()),

@@ -53,7 +53,7 @@ pub fn of_project(
     }
     for locked in &lock.providers {
         let address = format!("{}/{}", locked.host, locked.name);
-        let is_public = Engine::ALL.iter().any(|engine| engine.registry() == locked.host);
+        let is_public = Engine::PUBLISHED.iter().any(|engine| engine.registry() == locked.host);
         let is_spelt_out = !is_public || all.contains_key(&address);
         let is_implied = is_public && (!is_spelt_out || all.contains_key(&locked.name));
         let sources = [is_spelt_out.then_some(address), is_implied.then(|| locked.name.clone())];

@@ -56,7 +56,7 @@ fn rehosted(
     let there: HashSet<&String> =
         lock.providers.iter().filter(|it| it.host == host).map(|it| &it.name).collect();
     let splice = |locked: &Locked| {
-        let is_public = Engine::ALL.iter().any(|engine| engine.registry() == locked.host);
+        let is_public = Engine::PUBLISHED.iter().any(|engine| engine.registry() == locked.host);
         let is_spelt_out = sources.contains(&format!("{}/{}", locked.host, locked.name));
         if !is_public
             || there.contains(&locked.name)

@@ -15,8 +15,12 @@ use crate::splice::{Splice, decode, line_ending, spliced};
 /// Edits those that only moving projects use. For the others, `sluice.yaml` will speak.
 pub fn edit(job: &Job, draft: &mut Draft) -> Result<(), Problem> {
     let (survey, to) = (&job.fleet.survey, job.to);
+    // It has no such file, and the ones that are there will serve for the way back.
+    if to.engine == Engine::Embedded {
+        return Ok(());
+    }
     let files = |project: &&Surveyed| {
-        Engine::ALL
+        Engine::PUBLISHED
             .map(|engine| Some((survey.version_path(&project.id.dir, engine)?, engine)))
             .into_iter()
             .flatten()

@@ -101,7 +101,11 @@ impl Painter<'_> {
 
     fn text_lines(&mut self, sign: char, slot: Slot, lines: &[Line]) {
         for line in lines {
-            self.canvas.line(sign, slot.depth + 1, &clip(&visible(&line.masked), self.limits.scalar));
+            self.canvas.line(
+                sign,
+                slot.depth + 1,
+                &clip(&visible(&line.masked), self.limits.scalar),
+            );
         }
     }
 

@@ -15,7 +15,9 @@ impl Painter<'_> {
             return self.literally(|painter| painter.collection(sign, slot, &document, true));
         }
         match (self.inline(value), value) {
-            (Some(text), _) => self.canvas.single(sign, slot, &clip(&text, self.limits.scalar), None),
+            (Some(text), _) => {
+                self.canvas.single(sign, slot, &clip(&text, self.limits.scalar), None)
+            }
             (None, Value::String(text)) => self.text(sign, slot, text),
             (None, _) => self.collection(sign, slot, value, false),
         }

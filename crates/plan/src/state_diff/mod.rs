@@ -170,7 +170,8 @@ impl ObjectChange {
         let deposed = if self.is_deposed { " (deposed object)" } else { "" };
         let address = shown(&format!("{}{deposed}", self.address), masker);
         let heading = format!("{sign} {address} {fate}");
-        let diff = diff::resource(&heading, std::iter::empty(), &body, masker, diff::Limits::COMMENT);
+        let diff =
+            diff::resource(&heading, std::iter::empty(), &body, masker, diff::Limits::COMMENT);
         let reason = (action == Action::Replace).then(|| "`id` changed".to_owned());
         ResourceChange { address, action, reason, diff: diff::without_log_hints(&diff) }
     }

@@ -51,8 +51,12 @@ pub fn run(args: &Args, session: &mut Session) -> Outcome {
     session.control.parallelism = args.planning.parallelism.get();
     let (ledger, control) = (Ledger::new(prior), &session.control);
     let apply = || sluice_core::apply(&project, &intent, &variables, &ledger, control);
-    let (outcome, unlocked) = (keeper::keep(&mut store, &ledger, control, keeper::interval(&backend), apply), store.unlock());
-    outcome.map_err(|errors| errors.into_iter().chain(unlocked.clone().err()).collect::<Vec<_>>())?;
+    let (outcome, unlocked) = (
+        keeper::keep(&mut store, &ledger, control, keeper::interval(&backend), apply),
+        store.unlock(),
+    );
+    outcome
+        .map_err(|errors| errors.into_iter().chain(unlocked.clone().err()).collect::<Vec<_>>())?;
     unlocked?;
 
     let Tally { imported, added, changed, destroyed, forgotten } = ledger.tally();
@@ -60,7 +64,9 @@ pub fn run(args: &Args, session: &mut Session) -> Outcome {
     let forgotten = if forgotten > 0 { format!(", {forgotten} forgotten") } else { String::new() };
     say(&match intent.goal {
         Goal::Destroy => format!("\nDestroy complete! Resources: {destroyed} destroyed."),
-        _ => format!("\nApply complete! Resources: {imported}{added} added, {changed} changed, {destroyed} destroyed{forgotten}."),
+        _ => format!(
+            "\nApply complete! Resources: {imported}{added} added, {changed} changed, {destroyed} destroyed{forgotten}."
+        ),
     });
     let outputs = sluice_show::outputs_text(&ledger.snapshot().outputs);
     if !outputs.is_empty() {
@@ -74,16 +80,39 @@ fn fresh(args: &Args, session: &mut Session) -> Outcome<Approved> {
     session.report(&[]);
     match plan.has_changes() && !args.auto_approve {
         true if args.planning.locking.input => confirm("Do you want to perform these actions?")?,
-        true => return Err(Diagnostic::error("No approval", "With -input=false, give -auto-approve or a saved plan.").into()),
+        true => {
+            return Err(Diagnostic::error(
+                "No approval",
+                "With -input=false, give -auto-approve or a saved plan.",
+            )
+            .into());
+        }
         false => {}
     }
-    Ok(Approved { project, intent: intent_of(&plan)?, variables: plan.variables, prior: plan.prior, store, backend: backend.kind })
+    Ok(Approved {
+        project,
+        intent: intent_of(&plan)?,
+        variables: plan.variables,
+        prior: plan.prior,
+        store,
+        backend: backend.kind,
+    })
 }
 
 fn saved(path: &Path, planning: &Planning, session: &mut Session) -> Outcome<Approved> {
-    let stale = |detail: &str| Err(Diagnostic::error("Saved plan is stale", format!("{detail} Plan again.")).into());
-    if planning.destroy || planning.refresh_only || !planning.target.is_empty() || !planning.replace.is_empty() {
-        return Err(Diagnostic::error("Incompatible options", "A saved plan is applied as it is. Give these options to plan.").into());
+    let stale = |detail: &str| {
+        Err(Diagnostic::error("Saved plan is stale", format!("{detail} Plan again.")).into())
+    };
+    if planning.destroy
+        || planning.refresh_only
+        || !planning.target.is_empty()
+        || !planning.replace.is_empty()
+    {
+        return Err(Diagnostic::error(
+            "Incompatible options",
+            "A saved plan is applied as it is. Give these options to plan.",
+        )
+        .into());
     }
     let mut root = session.root(&planning.variables.0)?;
     let mut bytes = std::fs::read(path).map_err(failed(path.display()))?;
@@ -94,10 +123,15 @@ fn saved(path: &Path, planning: &Planning, session: &mut Session) -> Outcome<App
     }
     let file = PlanFile::parse(&bytes)?;
     let damaged = |why: String| Diagnostic::error("The plan is damaged", why);
-    let intent: Intent = serde_json::from_str(file.intent.get()).map_err(|_| damaged("Plan again.".into()))?;
+    let intent: Intent =
+        serde_json::from_str(file.intent.get()).map_err(|_| damaged("Plan again.".into()))?;
     for (name, value) in intent.variables().map_err(|why| damaged(why.to_string()))? {
         let is_named = planning.variables.names().any(|it| *it == *name);
-        if root.variables.insert(name.clone(), Ok(value.clone())).is_some_and(|given| is_named && given != Ok(value)) {
+        if root
+            .variables
+            .insert(name.clone(), Ok(value.clone()))
+            .is_some_and(|given| is_named && given != Ok(value))
+        {
             return stale(&format!("It was made with another value of var.{name}."));
         }
     }
@@ -105,7 +139,8 @@ fn saved(path: &Path, planning: &Planning, session: &mut Session) -> Outcome<App
         return stale(&format!("It was made in the workspace {}.", file.workspace));
     }
     root.encryption = session.encryption(&root)?;
-    let (mut store, variables, prior) = (file.backend.open(session, &root, &file.workspace)?, root.values()?, intent.prior()?);
+    let (mut store, variables, prior) =
+        (file.backend.open(session, &root, &file.workspace)?, root.values()?, intent.prior()?);
     let project = session.project(root, Some(&prior))?;
     if fingerprint(&session.sources) != file.fingerprint {
         return stale("The configuration or the lock file has changed since.");

@@ -24,13 +24,19 @@ pub struct Args {
 
 pub fn run(args: &Args, session: &mut Session) -> Outcome {
     let root = session.keyed_root(&args.variables.0)?.require_files()?;
-    let (mut store, variables, slot) = (session.store(&root)?, root.values()?, Slot::from(args.address.clone()));
+    let (mut store, variables, slot) =
+        (session.store(&root)?, root.values()?, Slot::from(args.address.clone()));
     args.locking.lock(&mut store, "import", session)?;
     let mut state = store.read()?.unwrap_or_default();
     if state.objects.contains_key(&slot) {
-        return Err(Diagnostic::error("Resource already managed", format!("The state has {slot}. Take it out first, with state rm.")).into());
+        return Err(Diagnostic::error(
+            "Resource already managed",
+            format!("The state has {slot}. Take it out first, with state rm."),
+        )
+        .into());
     }
-    let (project, Instance { module, resource, key }) = (session.project(root, Some(&state))?, args.address.clone());
+    let (project, Instance { module, resource, key }) =
+        (session.project(root, Some(&state))?, args.address.clone());
     let is_managed = resource.mode == Mode::Managed;
     let options = Options {
         goal: Goal::Refresh,
@@ -39,9 +45,18 @@ pub fn run(args: &Args, session: &mut Session) -> Outcome {
         import: Some((args.address.clone(), args.id.clone())),
         ..Options::default()
     };
-    let mut plan = sluice_core::plan(&project, variables, state.clone(), &options, &session.control)?;
-    let missing = || Diagnostic::error("Import target does not exist", format!("The configuration has no resource {slot}. Write its block first."));
-    state.objects.insert(slot.clone(), plan.prior.objects.remove(&slot).filter(|_| is_managed).ok_or_else(missing)?);
+    let mut plan =
+        sluice_core::plan(&project, variables, state.clone(), &options, &session.control)?;
+    let missing = || {
+        Diagnostic::error(
+            "Import target does not exist",
+            format!("The configuration has no resource {slot}. Write its block first."),
+        )
+    };
+    state.objects.insert(
+        slot.clone(),
+        plan.prior.objects.remove(&slot).filter(|_| is_managed).ok_or_else(missing)?,
+    );
     keeper::save(&mut store, state)?;
     say("\nImport successful!");
     Ok(store.unlock()?)

@@ -55,7 +55,8 @@ pub fn run(args: &Args, session: &mut Session) -> Outcome {
     if !args.plugin_dir.is_empty() {
         config.use_only(&args.plugin_dir);
     }
-    let (registries, mut modules) = (Registries::new(config, session.runtime.handle().clone()), Modules::load());
+    let (registries, mut modules) =
+        (Registries::new(config, session.runtime.handle().clone()), Modules::load());
     let state = match args.backend {
         true => {
             root.encryption = session.encryption(&root)?;
@@ -65,18 +66,27 @@ pub fn run(args: &Args, session: &mut Session) -> Outcome {
     };
     let tree = session.tree(root, &mut |remote| match modules.find(remote) {
         found if !args.get || (found.is_ok() && !args.upgrade) => found,
-        _ => modules.install(remote, &registries).inspect(|dir| say(&format!("- {} in {}", remote.key, dir.display()))),
+        _ => modules
+            .install(remote, &registries)
+            .inspect(|dir| say(&format!("- {} in {}", remote.key, dir.display()))),
     })?;
 
     say("Initializing provider plugins...");
     let (locks, cache) = (LockFile::load(&mut session.sources)?, Cache::of_user());
-    let installer = Installer { registries: &registries, cache: &cache, upgrades: args.upgrade, say: &say };
+    let installer =
+        Installer { registries: &registries, cache: &cache, upgrades: args.upgrade, say: &say };
     let new = installer.install(&required_providers(&tree, state.as_ref()), &locks)?;
     match args.lockfile {
         _ if new == locks => {}
         None => std::fs::write(LOCK_FILE, new.to_string()).map_err(failed(LOCK_FILE))?,
         Some(_) if new.0.keys().eq(locks.0.keys()) => {}
-        Some(_) => return Err(Diagnostic::error("Provider dependency changes detected", "The lock file must change. Run init without -lockfile.").into()),
+        Some(_) => {
+            return Err(Diagnostic::error(
+                "Provider dependency changes detected",
+                "The lock file must change. Run init without -lockfile.",
+            )
+            .into());
+        }
     }
     say("The engine has been successfully initialized.");
     Ok(())
@@ -92,9 +102,15 @@ fn set_up_backend(args: &Args, session: &mut Session, root: &Root) -> Outcome<Op
         Err(Diagnostic::error("Backend configuration changed", format!("{detail} {next}")).into())
     };
     match Choice::recorded().filter(|_| !args.reconfigure) {
-        Some(old) if args.backend_config.is_empty() && old.stems_from(&choice) => (settings, choice) = (old.settings(), old),
-        Some(old) if !old.is_same_place(&choice) => return changed("This directory was set up with another backend."),
-        None if choice.kind != "local" && !args.reconfigure && has_local_state() => return changed("terraform.tfstate holds objects."),
+        Some(old) if args.backend_config.is_empty() && old.stems_from(&choice) => {
+            (settings, choice) = (old.settings(), old)
+        }
+        Some(old) if !old.is_same_place(&choice) => {
+            return changed("This directory was set up with another backend.");
+        }
+        None if choice.kind != "local" && !args.reconfigure && has_local_state() => {
+            return changed("terraform.tfstate holds objects.");
+        }
         _ => {}
     }
     let state = choice.open_with(settings, session, root, &session.place.workspace)?.read()?;
@@ -102,15 +118,22 @@ fn set_up_backend(args: &Args, session: &mut Session, root: &Root) -> Outcome<Op
 }
 
 fn has_local_state() -> bool {
-    std::fs::read("terraform.tfstate").is_ok_and(|it| !it.is_empty() && !State::decode(&it).is_ok_and(|it| it.is_empty()))
+    std::fs::read("terraform.tfstate")
+        .is_ok_and(|it| !it.is_empty() && !State::decode(&it).is_ok_and(|it| it.is_empty()))
 }
 
 fn overrides(args: &Args, session: &mut Session) -> Outcome<Settings> {
     let mut settings = Settings::default();
     for given in &args.backend_config {
         if let Some((name, text)) = given.split_once('=') {
-            let compound = parse_expression(Default::default(), text).ok().filter(|_| text.starts_with(['{', '[']));
-            settings.set(name.trim().into(), &compound.and_then(|it| constant(&it).ok()).unwrap_or(text.into()), None);
+            let compound = parse_expression(Default::default(), text)
+                .ok()
+                .filter(|_| text.starts_with(['{', '[']));
+            settings.set(
+                name.trim().into(),
+                &compound.and_then(|it| constant(&it).ok()).unwrap_or(text.into()),
+                None,
+            );
             continue;
         }
         let file = session.sources.add(given, std::fs::read(given).map_err(failed(given))?);

@@ -8,8 +8,8 @@ use sluice_install::{LockFile, platform};
 use sluice_show::{Json, plain};
 use sluice_state::{FORMAT_OF, State};
 use sluice_syntax::{Diagnostic, Sources};
-use sluice_value::convert::convert;
 use sluice_value::Type;
+use sluice_value::convert::convert;
 
 use crate::arguments::Variables;
 use crate::plan_file::{self, PlanFile};
@@ -65,7 +65,9 @@ pub fn validate(args: &ValidateArgs, session: &mut Session) -> Outcome<ExitCode>
     let project = session.root(&args.variables.0).and_then(|root| session.project(root, None));
     let outcome = project.and_then(|it| sluice_core::validate(&it, &session.control));
     if !args.json {
-        return outcome.map(|()| say("Success! The configuration is valid.")).map(|()| ExitCode::SUCCESS);
+        return outcome
+            .map(|()| say("Success! The configuration is valid."))
+            .map(|()| ExitCode::SUCCESS);
     }
     let (errors, warnings) = (outcome.err().unwrap_or_default(), session.take_warnings());
     let report = Json::object([
@@ -73,7 +75,10 @@ pub fn validate(args: &ValidateArgs, session: &mut Session) -> Outcome<ExitCode>
         ("valid", Json::word(errors.is_empty())),
         ("error_count", Json::word(errors.len())),
         ("warning_count", Json::word(warnings.len())),
-        ("diagnostics", Json::array(errors.iter().chain(&warnings).map(|it| finding(it, &session.sources)))),
+        (
+            "diagnostics",
+            Json::array(errors.iter().chain(&warnings).map(|it| finding(it, &session.sources))),
+        ),
     ]);
     print_line(&report.0).map(|()| ExitCode::from(u8::from(!errors.is_empty())))
 }
@@ -83,9 +88,16 @@ fn finding(it: &Diagnostic, sources: &Sources) -> Json {
         let source = sources.get(span.file)?;
         let position = |byte: usize| {
             let (number, line) = source.line_at(byte as u32);
-            Json::object([("line", number), ("column", byte.saturating_sub(line.start) + 1), ("byte", byte)].map(|(name, it)| (name, Json::word(it))))
+            Json::object(
+                [("line", number), ("column", byte.saturating_sub(line.start) + 1), ("byte", byte)]
+                    .map(|(name, it)| (name, Json::word(it))),
+            )
         };
-        Some(Json::object([("filename", Json::text(&source.name)), ("start", position(span.range().start)), ("end", position(span.range().end))]))
+        Some(Json::object([
+            ("filename", Json::text(&source.name)),
+            ("start", position(span.range().start)),
+            ("end", position(span.range().end)),
+        ]))
     });
     Json::object([
         ("severity", Json::text(if it.is_error() { "error" } else { "warning" })),
@@ -96,18 +108,28 @@ fn finding(it: &Diagnostic, sources: &Sources) -> Json {
 }
 
 pub fn show(args: &ShowArgs, session: &mut Session) -> Outcome {
-    let show_plan = |bytes: &[u8]| {
+    let show_plan = |bytes: &[u8], session: &Session| {
         let json = PlanFile::parse(bytes)?.json.get();
-        if args.json { print_line(json) } else { print_line(&sluice_show::plan_text(json)?) }
+        if args.json { print_line(json) } else { print_line(&session.narrate(json)?) }
     };
-    let given = args.file.as_ref().map(|path| std::fs::read(path).map_err(failed(path.display()))).transpose()?;
-    if let Some(bytes) = given.as_deref().filter(|it| plan_file::is_plain(it) || it.starts_with(b"PK")) {
-        return show_plan(bytes);
+    let given = args
+        .file
+        .as_ref()
+        .map(|path| std::fs::read(path).map_err(failed(path.display())))
+        .transpose()?;
+    if let Some(bytes) =
+        given.as_deref().filter(|it| plan_file::is_plain(it) || it.starts_with(b"PK"))
+    {
+        return show_plan(bytes, session);
     }
     let root = session.keyed_root(&args.variables.0)?;
     let state = match given.map(|bytes| (root.encryption.plan.open(bytes.clone()), bytes)) {
-        Some((Ok((plain, _)), _)) if plan_file::is_plain(&plain) => return show_plan(&plain),
-        Some((as_plan, bytes)) => root.encryption.state.decode(bytes).map_err(|error| as_plan.err().unwrap_or(error))?,
+        Some((Ok((plain, _)), _)) if plan_file::is_plain(&plain) => {
+            return show_plan(&plain, session);
+        }
+        Some((as_plan, bytes)) => {
+            root.encryption.state.decode(bytes).map_err(|error| as_plan.err().unwrap_or(error))?
+        }
         None => session.store(&root)?.read()?.unwrap_or_default(),
     };
     show_state(&state, args.json, root, session)
@@ -116,24 +138,49 @@ pub fn show(args: &ShowArgs, session: &mut Session) -> Outcome {
 pub fn show_state(state: &State, as_json: bool, root: Root, session: &mut Session) -> Outcome {
     let providers = session.project(root, Some(state))?.providers;
     if as_json {
-        return print_line(&sluice_show::state_json(state, &providers, |_| None)?.0);
+        return print_line(&sluice_show::state_json(state, &providers, |_| None, &state.checks)?.0);
     }
-    let mut parts = state.objects.iter().map(|(slot, it)| sluice_show::resource_text(slot, it, &providers)).collect::<Result<Vec<_>, _>>()?;
-    parts.extend((!state.outputs.is_empty()).then(|| format!("Outputs:\n\n{}", sluice_show::outputs_text(&state.outputs))));
-    print_line(&if parts.is_empty() { "The state is empty.".to_owned() } else { parts.join("\n\n") })
+    let mut parts = state
+        .objects
+        .iter()
+        .map(|(slot, it)| sluice_show::resource_text(slot, it, &providers))
+        .collect::<Result<Vec<_>, _>>()?;
+    parts.extend(
+        (!state.outputs.is_empty())
+            .then(|| format!("Outputs:\n\n{}", sluice_show::outputs_text(&state.outputs))),
+    );
+    print_line(&if parts.is_empty() {
+        "The state is empty.".to_owned()
+    } else {
+        parts.join("\n\n")
+    })
 }
 
 pub fn output(args: &OutputArgs, session: &mut Session) -> Outcome {
     let root = session.keyed_root(&args.variables.0)?;
     let outputs = session.store(&root)?.read()?.unwrap_or_default().outputs;
     let Some(name) = &args.name else {
-        return print_line(&if args.json { sluice_show::outputs_json(&outputs).0 } else { sluice_show::outputs_text(&outputs) });
+        return print_line(&if args.json {
+            sluice_show::outputs_json(&outputs).0
+        } else {
+            sluice_show::outputs_text(&outputs)
+        });
     };
-    let missing = || Diagnostic::error("Output not found", format!("The state has no output {name:?}. A new one is there after the next apply."));
+    let missing = || {
+        Diagnostic::error(
+            "Output not found",
+            format!("The state has no output {name:?}. A new one is there after the next apply."),
+        )
+    };
     let value = &outputs.get(&**name).ok_or_else(missing)?.value;
     match (args.raw, args.json) {
         (true, _) => {
-            let text = convert(value, &Type::String).map_err(|_| Diagnostic::error("Unsupported value for raw output", "It is no string, number or bool. Use -json."))?;
+            let text = convert(value, &Type::String).map_err(|_| {
+                Diagnostic::error(
+                    "Unsupported value for raw output",
+                    "It is no string, number or bool. Use -json.",
+                )
+            })?;
             Ok(print(text.as_str().unwrap_or_default().as_bytes())?)
         }
         (_, true) => print_line(&plain(value).0),
@@ -142,17 +189,30 @@ pub fn output(args: &OutputArgs, session: &mut Session) -> Outcome {
 }
 
 pub fn version(args: &VersionArgs, session: &mut Session) -> Outcome {
-    let (locks, own) = (LockFile::load(&mut session.sources).unwrap_or_default().0, env!("CARGO_PKG_VERSION"));
-    let lines = String::from_iter(locks.iter().map(|(source, it)| format!("\n+ provider {source} v{}", it.version)));
+    let (locks, own) =
+        (LockFile::load(&mut session.sources).unwrap_or_default().0, env!("CARGO_PKG_VERSION"));
+    let lines = String::from_iter(
+        locks.iter().map(|(source, it)| format!("\n+ provider {source} v{}", it.version)),
+    );
     let json = Json::object([
         ("terraform_version", Json::text(FORMAT_OF)),
         ("sluice_version", Json::text(own)),
         ("platform", Json::text(platform())),
-        ("provider_selections", Json::object(locks.iter().map(|(source, it)| (source.to_string(), Json::text(&it.version))))),
+        (
+            "provider_selections",
+            Json::object(
+                locks.iter().map(|(source, it)| (source.to_string(), Json::text(&it.version))),
+            ),
+        ),
     ]);
-    print_line(&if args.json { json.0 } else { format!("Sluice engine v{FORMAT_OF}\nin Sluice {own}, on {}{lines}", platform()) })
+    print_line(&if args.json {
+        json.0
+    } else {
+        format!("Sluice engine v{FORMAT_OF}\nin Sluice {own}, on {}{lines}", platform())
+    })
 }
 
-pub fn describe(program: &Path, session: &Session) -> Outcome {
-    Ok(print(&session.launcher().describe(&program.display().to_string(), program)?)?)
+pub fn describe(program: &Path, out: &Path, session: &Session) -> Outcome {
+    let schemas = session.launcher().describe(&program.display().to_string(), program)?;
+    Ok(std::fs::write(out, schemas).map_err(failed(out.display()))?)
 }

@@ -16,6 +16,8 @@ use crate::plan_file::PlanFile;
 use crate::session::Session;
 use crate::terminal::say;
 
+const NO_CHANGES: &str = "No changes. Your infrastructure matches the configuration.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Save the plan for apply
@@ -76,7 +78,13 @@ impl Planning {
                 return Err(Diagnostic::error("Incompatible options", detail));
             }
         };
-        Ok(Options { goal, skips_refresh: !self.refresh, targets: self.target.clone(), replace: self.replace.clone(), import: None })
+        Ok(Options {
+            goal,
+            skips_refresh: !self.refresh,
+            targets: self.target.clone(),
+            replace: self.replace.clone(),
+            import: None,
+        })
     }
 
     /// Plans, and shows the plan.
@@ -90,11 +98,19 @@ impl Planning {
         let project = session.project(root, Some(&state))?;
         session.control.parallelism = self.parallelism.get();
         let plan = sluice_core::plan(&project, variables, state, &options, &session.control)?;
-        for stranger in self.replace.iter().filter(|it| !plan.changes.contains_key(&(*it).clone().into())) {
-            session.report(&[Diagnostic::warning("Nothing to replace", format!("The plan has no {stranger}. Does it need a key?"))]);
+        for stranger in
+            self.replace.iter().filter(|it| !plan.changes.contains_key(&(*it).clone().into()))
+        {
+            session.report(&[Diagnostic::warning(
+                "Nothing to replace",
+                format!("The plan has no {stranger}. Does it need a key?"),
+            )]);
         }
         let json = sluice_show::plan_json(&plan, &project)?.0;
-        say(&format!("\n{}", if plan.has_changes() { sluice_show::plan_text(&json)? } else { sluice_show::NO_CHANGES.into() }));
+        say(&format!(
+            "\n{}",
+            if plan.has_changes() { session.narrate(&json)? } else { NO_CHANGES.into() }
+        ));
         Ok(Planned { plan, project, store, backend, json })
     }
 }
@@ -104,11 +120,13 @@ pub fn intent_of(plan: &Plan) -> Result<Intent, Diagnostic> {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Outcome<ExitCode> {
-    let Planned { plan, project, mut store, backend, json } = args.planning.plan(session, "OperationTypePlan")?;
+    let Planned { plan, project, mut store, backend, json } =
+        args.planning.plan(session, "OperationTypePlan")?;
     if let Some(path) = &args.out {
         let intent = to_raw_value(&intent_of(&plan)?).expect("it is all text");
         let json = RawValue::from_string(json).expect("it was written as JSON");
-        PlanFile::new(&session.sources, backend, &session.place.workspace, &intent, &json).write(path, &project.encryption.plan)?;
+        PlanFile::new(&session.sources, backend, &session.place.workspace, &intent, &json)
+            .write(path, &project.encryption.plan)?;
         say(&format!("\nSaved the plan to: {}", path.display()));
     }
     store.unlock()?;

@@ -79,50 +79,92 @@ pub struct UnlockArgs {
 }
 
 fn no_match() -> Diagnostic {
-    Diagnostic::error("No matching objects", "The state has nothing at that address. See state list.")
+    Diagnostic::error(
+        "No matching objects",
+        "The state has nothing at that address. See state list.",
+    )
 }
 
 pub fn run(command: &Command, session: &mut Session) -> Outcome {
     let variables = match command {
-        Command::List { variables, .. } | Command::Show { variables, .. } | Command::Pull(variables) => variables,
-        Command::Push { editing, .. } | Command::Mv { editing, .. } | Command::Rm { editing, .. } => &editing.variables,
+        Command::List { variables, .. }
+        | Command::Show { variables, .. }
+        | Command::Pull(variables) => variables,
+        Command::Push { editing, .. }
+        | Command::Mv { editing, .. }
+        | Command::Rm { editing, .. } => &editing.variables,
     };
     let root = session.keyed_root(&variables.0)?;
     let mut store = session.store(&root)?;
-    if let Command::Push { editing, .. } | Command::Mv { editing, .. } | Command::Rm { editing, .. } = command {
+    if let Command::Push { editing, .. }
+    | Command::Mv { editing, .. }
+    | Command::Rm { editing, .. } = command
+    {
         editing.locking.lock(&mut store, "state", session)?;
     }
     match command {
         Command::Pull(_) => print(&store.pull()?.unwrap_or_default())?,
         Command::List { addresses, .. } => {
             let state = store.read()?.unwrap_or_default();
-            let chosen = state.objects.keys().filter(|slot| addresses.is_empty() || addresses.iter().any(|it| it.contains(&slot.instance)));
+            let chosen = state.objects.keys().filter(|slot| {
+                addresses.is_empty() || addresses.iter().any(|it| it.contains(&slot.instance))
+            });
             let mut lines = Vec::from_iter(chosen.map(|it| format!("{}\n", it.instance)));
             lines.dedup();
-            print(Some(lines.concat()).filter(|it| !it.is_empty() || addresses.is_empty()).ok_or_else(no_match)?.as_bytes())?;
+            print(
+                Some(lines.concat())
+                    .filter(|it| !it.is_empty() || addresses.is_empty())
+                    .ok_or_else(no_match)?
+                    .as_bytes(),
+            )?;
         }
         Command::Show { address, .. } => {
-            let found = store.read()?.unwrap_or_default().objects.remove_entry(&address.clone().into());
-            show_state(&State { objects: [found.ok_or_else(no_match)?].into(), ..State::default() }, false, root, session)?;
+            let found =
+                store.read()?.unwrap_or_default().objects.remove_entry(&address.clone().into());
+            show_state(
+                &State { objects: [found.ok_or_else(no_match)?].into(), ..State::default() },
+                false,
+                root,
+                session,
+            )?;
         }
         Command::Push { file, force, editing } => {
-            let bytes = std::fs::read(if file.as_os_str() == "-" { "/dev/stdin".as_ref() } else { file.as_path() });
+            let bytes = std::fs::read(if file.as_os_str() == "-" {
+                "/dev/stdin".as_ref()
+            } else {
+                file.as_path()
+            });
             let new = root.encryption.state.decode(bytes.map_err(failed(file.display()))?)?;
             // A state that cannot be read is what -force is for.
-            store.read().and_then(|old| check_push(old.as_ref(), &new)).or_else(|error| force.then_some(()).ok_or(error))?;
+            store
+                .read()
+                .and_then(|old| check_push(old.as_ref(), &new))
+                .or_else(|error| force.then_some(()).ok_or(error))?;
             (!editing.dry_run).then(|| store.put(new)).transpose()?;
         }
         Command::Mv { from, to, editing } => {
             let moved = moved(store.read()?.unwrap_or_default(), from, to)?;
             (!editing.dry_run).then(|| keeper::save(&mut store, moved)).transpose()?;
-            say(&format!("{} {from} to {to}", if editing.dry_run { "Would move" } else { "Moved" }));
+            say(&format!(
+                "{} {from} to {to}",
+                if editing.dry_run { "Would move" } else { "Moved" }
+            ));
         }
         Command::Rm { addresses, editing } => {
             let mut state = store.read()?.unwrap_or_default();
-            let gone = Vec::from_iter(state.objects.extract_if(.., |slot, _| addresses.iter().any(|it| it.contains(&slot.instance))));
+            let gone =
+                Vec::from_iter(state.objects.extract_if(.., |slot, _| {
+                    addresses.iter().any(|it| it.contains(&slot.instance))
+                }));
             gone.first().ok_or_else(no_match)?;
             (!editing.dry_run).then(|| keeper::save(&mut store, state)).transpose()?;
-            gone.iter().for_each(|it| say(&format!("{} {}", if editing.dry_run { "Would remove" } else { "Removed" }, it.0)));
+            gone.iter().for_each(|it| {
+                say(&format!(
+                    "{} {}",
+                    if editing.dry_run { "Would remove" } else { "Removed" },
+                    it.0
+                ))
+            });
         }
     }
     Ok(store.unlock()?)
@@ -130,27 +172,48 @@ pub fn run(command: &Command, session: &mut Session) -> Outcome {
 
 fn check_push(old: Option<&State>, new: &State) -> Result<(), Diagnostic> {
     let fault = match old.filter(|it| !it.is_empty()) {
-        Some(old) if old.lineage != new.lineage => "The stored state has another lineage, so the two are unrelated.",
-        Some(old) if old.serial > new.serial => "The stored state has a higher serial, so it is newer.",
-        Some(old) if old.serial == new.serial && old.encode() != new.encode() => "The stored state has the same serial and other content.",
+        Some(old) if old.lineage != new.lineage => {
+            "The stored state has another lineage, so the two are unrelated."
+        }
+        Some(old) if old.serial > new.serial => {
+            "The stored state has a higher serial, so it is newer."
+        }
+        Some(old) if old.serial == new.serial && old.encode() != new.encode() => {
+            "The stored state has the same serial and other content."
+        }
         _ => return Ok(()),
     };
-    Err(Diagnostic::error("The state was not pushed", format!("{fault} To overwrite it, add -force.")))
+    Err(Diagnostic::error(
+        "The state was not pushed",
+        format!("{fault} To overwrite it, add -force."),
+    ))
 }
 
 fn moved(mut state: State, from: &Address, to: &Address) -> Result<State, Diagnostic> {
     let invalid = |detail: &str| Diagnostic::error("Invalid state move", detail);
-    let leaving = Vec::from_iter(state.objects.extract_if(.., |slot, _| from.contains(&slot.instance)));
+    let leaving =
+        Vec::from_iter(state.objects.extract_if(.., |slot, _| from.contains(&slot.instance)));
     leaving.first().ok_or_else(no_match)?;
     // An address with no key stands for all instances, which keep theirs.
-    let key = |from: &Key, to: &Key, own: &Key| if *from == Key::None && *to == Key::None { own.clone() } else { to.clone() };
+    let key = |from: &Key, to: &Key, own: &Key| {
+        if *from == Key::None && *to == Key::None { own.clone() } else { to.clone() }
+    };
     let destination = |it: &Instance| match (&from.resource, &to.resource, from.modules.last()) {
-        (Some((old, _)), Some((new, _)), _) if (old.mode, &old.kind) != (new.mode, &new.kind) => Err(invalid("Both must be of one resource type.")),
-        (Some((_, old)), Some((resource, new)), _) => Ok(Instance { module: to.modules.clone(), resource: resource.clone(), key: key(old, new, &it.key) }),
+        (Some((old, _)), Some((new, _)), _) if (old.mode, &old.kind) != (new.mode, &new.kind) => {
+            Err(invalid("Both must be of one resource type."))
+        }
+        (Some((_, old)), Some((resource, new)), _) => Ok(Instance {
+            module: to.modules.clone(),
+            resource: resource.clone(),
+            key: key(old, new, &it.key),
+        }),
         (Some(_), None, _) => Ok(Instance { module: to.modules.clone(), ..it.clone() }),
         (None, None, Some((_, old))) => {
             let (mut module, depth) = (to.modules.clone(), from.modules.len());
-            module.last_mut().into_iter().for_each(|last| last.1 = key(old, &last.1, &it.module[depth - 1].1));
+            module
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.1 = key(old, &last.1, &it.module[depth - 1].1));
             Ok(Instance { module: [&module, &it.module[depth..]].concat(), ..it.clone() })
         }
         _ => Err(invalid("A module can only move to a module.")),
@@ -170,7 +233,9 @@ pub fn force_unlock(args: &UnlockArgs, session: &mut Session) -> Outcome {
     let root = session.root(&args.variables.0)?;
     let mut store = session.store(&root)?;
     if !args.force {
-        confirm("If the run that holds the lock is still alive, two may write the state. Release it?")?;
+        confirm(
+            "If the run that holds the lock is still alive, two may write the state. Release it?",
+        )?;
     }
     store.force_unlock(&args.id)?;
     say("The state has been unlocked.");

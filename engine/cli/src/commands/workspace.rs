@@ -51,30 +51,45 @@ pub fn run(command: &Command, session: &mut Session) -> Outcome {
     let (variables, named) = match command {
         Command::Show => return Ok(say(&selected)),
         Command::List(variables) => (variables, None),
-        Command::New(named) | Command::Select { named, .. } | Command::Delete { named, .. } => (&named.variables, Some(named)),
+        Command::New(named) | Command::Select { named, .. } | Command::Delete { named, .. } => {
+            (&named.variables, Some(named))
+        }
     };
     let root = session.keyed_root(&variables.0)?;
-    let mut store = Choice::current(session, &root)?.open(session, &root, named.map_or("default", |it| &it.name))?;
+    let mut store = Choice::current(session, &root)?.open(
+        session,
+        &root,
+        named.map_or("default", |it| &it.name),
+    )?;
     let all = store.workspaces()?;
     let Some(Named { name, locking, .. }) = named else {
         all.iter().for_each(|it| say(&format!("{} {it}", if *it == selected { '*' } else { ' ' })));
         return Ok(());
     };
-    let refuse = |detail: &str| Err(Diagnostic::error(format!("Workspace {name:?}"), detail).into());
+    let refuse =
+        |detail: &str| Err(Diagnostic::error(format!("Workspace {name:?}"), detail).into());
     match (command, all.contains(name)) {
-        (Command::Delete { .. }, true) if *name == selected || name == "default" => return refuse("Neither the default one nor the selected one can be deleted."),
+        (Command::Delete { .. }, true) if *name == selected || name == "default" => {
+            return refuse("Neither the default one nor the selected one can be deleted.");
+        }
         (Command::Delete { force, .. }, true) => {
             locking.lock(&mut store, "workspace-delete", session)?;
             if !force && store.read()?.is_some_and(|it| !it.objects.is_empty()) {
-                return refuse("It holds objects. Destroy them first, or add -force to forget them.");
+                return refuse(
+                    "It holds objects. Destroy them first, or add -force to forget them.",
+                );
             }
             store.delete().and(store.unlock())?;
             say(&format!("Deleted workspace {name:?}."));
             return Ok(());
         }
-        (Command::Delete { .. } | Command::Select { or_create: false, .. }, false) => return refuse("It doesn't exist. See workspace list."),
+        (Command::Delete { .. } | Command::Select { or_create: false, .. }, false) => {
+            return refuse("It doesn't exist. See workspace list.");
+        }
         (Command::New(_), true) => return refuse("It already exists."),
-        _ if setting("TF_WORKSPACE").is_some() && *name != selected => return refuse("TF_WORKSPACE selects another. Unset that first."),
+        _ if setting("TF_WORKSPACE").is_some() && *name != selected => {
+            return refuse("TF_WORKSPACE selects another. Unset that first.");
+        }
         (_, true) => {}
         (_, false) => {
             locking.lock(&mut store, "workspace-new", session)?;
@@ -83,7 +98,9 @@ pub fn run(command: &Command, session: &mut Session) -> Outcome {
         }
     }
     let path = data_dir().join("environment");
-    std::fs::create_dir_all(data_dir()).and_then(|()| std::fs::write(&path, name)).map_err(failed(path.display()))?;
+    std::fs::create_dir_all(data_dir())
+        .and_then(|()| std::fs::write(&path, name))
+        .map_err(failed(path.display()))?;
     say(&format!("Switched to workspace {name:?}."));
     Ok(())
 }

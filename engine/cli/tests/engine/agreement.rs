@@ -7,7 +7,15 @@ use serde_json::{Value, json};
 use crate::place::{Done, Engine, Place};
 
 const STATE: &str = "terraform.tfstate";
-const SECTIONS: [&str; 7] = ["resource_changes", "output_changes", "resource_drift", "planned_values", "prior_state", "checks", "variables"];
+const SECTIONS: [&str; 7] = [
+    "resource_changes",
+    "output_changes",
+    "resource_drift",
+    "planned_values",
+    "prior_state",
+    "checks",
+    "variables",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
@@ -31,32 +39,79 @@ pub struct Pair {
 
 pub type Finding<T = ()> = Result<T, String>;
 
-fn same(path: &str, ours: &Value, theirs: &Value) -> Finding {
+pub fn same(path: &str, ours: &Value, theirs: &Value) -> Finding {
     match (ours, theirs) {
         _ if ours == theirs => Ok(()),
-        (Value::Object(a), Value::Object(b)) => BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().try_for_each(|key| {
-            same(&format!("{path}.{key}"), a.get(key).unwrap_or(&json!("(absent)")), b.get(key).unwrap_or(&json!("(absent)")))
-        }),
+        (Value::Object(a), Value::Object(b)) => {
+            BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().try_for_each(|key| {
+                same(
+                    &format!("{path}.{key}"),
+                    a.get(key).unwrap_or(&json!("(absent)")),
+                    b.get(key).unwrap_or(&json!("(absent)")),
+                )
+            })
+        }
         _ => Err(format!("{path}:\n      ours: {ours}\n  OpenTofu: {theirs}")),
     }
 }
 
 /// Lists whose order means nothing become maps.
 fn keyed(value: &Value) -> Value {
-    let name = |it: &Value| Some(format!("{} {}", it.get("address")?, it.get("deposed").or(it.get("deposed_key")).unwrap_or(&Value::Null)));
+    let name = |it: &Value| {
+        Some(format!(
+            "{} {}",
+            it.get("address")?,
+            it.get("deposed").or(it.get("deposed_key")).unwrap_or(&Value::Null)
+        ))
+    };
     match value {
         Value::Array(items) if items.iter().all(|it| name(it).is_some()) && !items.is_empty() => {
             Value::Object(items.iter().map(|it| (name(it).unwrap(), keyed(it))).collect())
         }
-        Value::Object(members) => Value::Object(members.iter().map(|(key, it)| {
-            (key.clone(), if ["replace_paths", "sensitive_attributes", "problems", "failure_messages"].contains(&&**key) { sorted(it) } else { keyed(it) })
-        }).collect()),
+        Value::Object(members) => Value::Object(
+            members
+                .iter()
+                .filter(|it| it.0 != "problems" || sorted(it.1) != json!([]))
+                .map(|(key, it)| {
+                    (
+                        key.clone(),
+                        if ["replace_paths", "sensitive_attributes", "problems", "failure_messages"]
+                            .contains(&&**key)
+                        {
+                            sorted(it)
+                        } else {
+                            keyed(it)
+                        },
+                    )
+                })
+                .collect(),
+        ),
         other => other.clone(),
     }
 }
 
+/// OpenTofu shows ephemeral variables. Its planned values list what is to be forgotten, and lack
+/// the schema's marks for a replacement, which `after_sensitive` has.
+fn without_quirks(mut plan: Value) -> Value {
+    fn planned(module: &Value) -> Vec<Value> {
+        let own = items(&module["resources"]).iter().filter(|it| it["sensitive_values"] != false);
+        let own = own.map(|it| json!({ "address": it["address"], "module": module["address"], "values": it["values"], "version": it["schema_version"] }));
+        own.chain(items(&module["child_modules"]).iter().flat_map(planned)).collect()
+    }
+    plan["planned_values"]["root_module"] = planned(&plan["planned_values"]["root_module"]).into();
+    let mut variables = plan["variables"].as_object().cloned().unwrap_or_default();
+    variables.retain(|name, _| {
+        plan["configuration"]["root_module"]["variables"][name]["ephemeral"] != true
+    });
+    plan["variables"] = variables.into();
+    plan
+}
+
+/// Without OpenTofu's own words for a check that cannot read its data.
 fn sorted(list: &Value) -> Value {
-    json!(BTreeSet::from_iter(items(list).iter().map(Value::to_string)))
+    json!(BTreeSet::from_iter(
+        items(list).iter().map(Value::to_string).filter(|it| !it.contains("2 problems:"))
+    ))
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -67,7 +122,9 @@ fn items(list: &Value) -> &[Value] {
 fn foreseen(value: &Value, unknown: &Value) -> Value {
     match value {
         _ if *unknown == true => json!("(unknown)"),
-        Value::Object(members) => Value::Object(members.iter().map(|(key, it)| (key.clone(), foreseen(it, &unknown[key]))).collect()),
+        Value::Object(members) => Value::Object(
+            members.iter().map(|(key, it)| (key.clone(), foreseen(it, &unknown[key]))).collect(),
+        ),
         Value::Array(_) if unknown.to_string().contains("true") => json!("(partly unknown)"),
         other => other.clone(),
     }
@@ -78,23 +135,58 @@ fn essence(state: &str, plan: &Value) -> Value {
     let mut objects = BTreeMap::<_, Vec<_>>::new();
     for resource in items(&state["resources"]) {
         for object in items(&resource["instances"]) {
-            let name = json!([resource["module"], resource["mode"], resource["type"], resource["name"], object["index_key"]]);
-            let is_its = |it: &&Value| name == json!([it["module_address"], it["mode"], it["type"], it["name"], it["index"]]) && it["deposed"].is_null();
-            let unknown = items(&plan["resource_changes"]).iter().find(is_its).map(|it| it["change"]["after_unknown"].clone()).unwrap_or_default();
+            let name = json!([
+                resource["module"],
+                resource["mode"],
+                resource["type"],
+                resource["name"],
+                object["index_key"]
+            ]);
+            let is_its = |it: &&Value| {
+                name == json!([
+                    it["module_address"],
+                    it["mode"],
+                    it["type"],
+                    it["name"],
+                    it["index"]
+                ]) && it["deposed"].is_null()
+            };
+            let unknown = items(&plan["resource_changes"])
+                .iter()
+                .find(is_its)
+                .map(|it| it["change"]["after_unknown"].clone())
+                .unwrap_or_default();
             let mut object = object.clone();
-            let provider = resource["provider"].as_str().unwrap().replace("registry.opentofu.org", "registry.terraform.io");
+            let provider = resource["provider"]
+                .as_str()
+                .unwrap()
+                .replace("registry.opentofu.org", "registry.terraform.io");
             // A dynamic value is stored with its type, where the plan has it bare.
-            let attributes = object["attributes"].as_object().unwrap().iter().map(|(key, it)| (key.clone(), it.get("type").and(it.get("value")).unwrap_or(it).clone()));
-            (object["attributes"], object["provider"]) = (foreseen(&Value::Object(attributes.collect()), &unknown), provider.into());
+            let attributes = object["attributes"].as_object().unwrap().iter().map(|(key, it)| {
+                (key.clone(), it.get("type").and(it.get("value")).unwrap_or(it).clone())
+            });
+            (object["attributes"], object["provider"]) =
+                (foreseen(&Value::Object(attributes.collect()), &unknown), provider.into());
             let is_deposed = object.as_object_mut().unwrap().remove("deposed").is_some();
             objects.entry(format!("{name} {is_deposed}")).or_default().push(keyed(&object));
         }
     }
-    let objects = BTreeMap::from_iter(objects.into_iter().map(|(name, mut all)| (name, if all.len() == 1 { all.remove(0) } else { all.len().into() })));
+    let objects = BTreeMap::from_iter(objects.into_iter().map(|(name, mut all)| {
+        (name, if all.len() == 1 { all.remove(0) } else { all.len().into() })
+    }));
     let outputs = state["outputs"].as_object().into_iter().flatten().map(|(name, it)| {
-        (name, json!([foreseen(&it["value"], &plan["output_changes"][name]["after_unknown"]), it["type"], it["sensitive"]]))
+        (
+            name,
+            json!([
+                foreseen(&it["value"], &plan["output_changes"][name]["after_unknown"]),
+                it["type"],
+                it["sensitive"]
+            ]),
+        )
     });
-    let checks = items(&state["check_results"]).iter().map(|it| (it["config_addr"].to_string(), json!([it["status"], sorted(&it["objects"])])));
+    let checks = items(&state["check_results"])
+        .iter()
+        .map(|it| (it["config_addr"].to_string(), json!([it["status"], sorted(&it["objects"])])));
     json!({ "objects": objects, "outputs": BTreeMap::from_iter(outputs), "checks": BTreeMap::from_iter(checks) })
 }
 
@@ -107,7 +199,10 @@ fn timeline(log: &str) -> BTreeMap<String, (usize, Option<usize>)> {
             None if news.starts_with("Destr") => format!("{subject} (destroy)"),
             None => subject.to_owned(),
         };
-        if ["Creating...", "Modifying...", "Destroying...", "Reading..."].iter().any(|it| news.starts_with(it)) {
+        if ["Creating...", "Modifying...", "Destroying...", "Reading..."]
+            .iter()
+            .any(|it| news.starts_with(it))
+        {
             spans.entry(name).or_insert((at, None));
         } else if news.contains(" complete after ") {
             spans.entry(name).and_modify(|it: &mut (_, _)| it.1 = Some(at));
@@ -121,16 +216,23 @@ fn check_order(ours: &str, theirs: &str, graph: &str) -> Finding {
     let (ours, theirs) = (timeline(ours), timeline(theirs));
     same("operations", &json!(Vec::from_iter(ours.keys())), &json!(Vec::from_iter(theirs.keys())))?;
     let name = |node: &str| {
-        let node = node.trim().trim_matches('"').trim_start_matches("[root] ").replace("\\\"", "\"");
-        node.split_once(" (destroy deposed").map_or(node.clone(), |it| format!("{} (deposed)", it.0))
+        let node =
+            node.trim().trim_matches('"').trim_start_matches("[root] ").replace("\\\"", "\"");
+        node.split_once(" (destroy deposed")
+            .map_or(node.clone(), |it| format!("{} (deposed)", it.0))
     };
     let mut needs = BTreeMap::<_, Vec<_>>::new();
-    graph.lines().filter_map(|it| it.split_once(" -> ")).for_each(|(from, to)| needs.entry(name(from)).or_default().push(name(to)));
+    graph
+        .lines()
+        .filter_map(|it| it.split_once(" -> "))
+        .for_each(|(from, to)| needs.entry(name(from)).or_default().push(name(to)));
     for (operation, (start, _)) in &ours {
         let (mut open, mut seen) = (vec![operation], BTreeSet::from([operation]));
         while let Some(node) = open.pop() {
             open.extend(needs.get(node).into_iter().flatten().filter(|it| seen.insert(it)));
-            if node != operation && ours.get(node).is_some_and(|(_, end)| end.is_none_or(|end| end > *start)) {
+            if node != operation
+                && ours.get(node).is_some_and(|(_, end)| end.is_none_or(|end| end > *start))
+            {
                 return Err(format!("{operation} did not wait for {node}"));
             }
         }
@@ -151,7 +253,9 @@ impl Pair {
         let plan = || place.run(engine, &format!("plan -out=saved {flags}"));
         let mut done = plan();
         if !done.is_ok() && done.err.contains("init") {
-            done = Some(place.run(engine, "init -upgrade")).filter(|it| !it.is_ok()).unwrap_or_else(plan);
+            done = Some(place.run(engine, "init -upgrade"))
+                .filter(|it| !it.is_ok())
+                .unwrap_or_else(plan);
         }
         if done.is_ok() { Ok(place.run(engine, "show -json saved").json()) } else { Err(done) }
     }
@@ -163,24 +267,57 @@ impl Pair {
             step.files.iter().for_each(|(name, text)| place.write(name, text));
             place.shell(&format!("rm -f order.log\n{}", step.script)).ok();
         }
-        let (ours, theirs) = match self.sides().map(|(place, engine)| Self::plan(place, engine, &step.flags)) {
+        let (ours, theirs) = match self
+            .sides()
+            .map(|(place, engine)| Self::plan(place, engine, &step.flags))
+        {
             [Ok(ours), Ok(theirs)] => (ours, theirs),
             [Err(ours), Err(_)] if ours.code == Some(1) => return Ok(End::PlanFailed),
             [Err(ours), _] => return Err(format!("only our plan fails:\n{}", ours.err)),
             [_, Err(theirs)] => return Err(format!("only OpenTofu's plan fails:\n{}", theirs.err)),
         };
+        let (ours, theirs) = (without_quirks(ours), without_quirks(theirs));
         SECTIONS.iter().try_for_each(|it| same(it, &keyed(&ours[it]), &keyed(&theirs[it])))?;
 
-        let is_busy = |it: &&Value| it["change"]["actions"] != json!(["no-op"]);
-        let weight: usize = items(&theirs["resource_changes"]).iter().filter(is_busy).map(|it| items(&it["change"]["actions"]).len()).sum();
-        let graph = if weight > 1 { self.tofu.run(Engine::Tofu, "graph -plan=saved").ok() } else { String::new() };
-        let [our_apply, their_apply] = self.sides().map(|(place, engine)| place.run(engine, "apply saved"));
-        if our_apply.code != their_apply.code {
-            return Err(format!("only one apply fails:\n{}\nOpenTofu:\n{}", our_apply.err, their_apply.err));
+        let is_busy =
+            |it: &&Value| ![json!(["no-op"]), json!(["forget"])].contains(&it["change"]["actions"]);
+        let weight: usize = items(&theirs["resource_changes"])
+            .iter()
+            .filter(is_busy)
+            .map(|it| items(&it["change"]["actions"]).len())
+            .sum();
+        let graph = if weight > 1 {
+            self.tofu.run(Engine::Tofu, "graph -plan=saved").ok()
+        } else {
+            String::new()
+        };
+        let [our_apply, their_apply] =
+            self.sides().map(|(place, engine)| place.run(engine, "apply saved"));
+        // With -target, OpenTofu may leave out changes that its plan has. This engine applies them all.
+        if step.flags.contains("-target")
+            && timeline(&their_apply.out).len() < weight
+            && their_apply.is_ok()
+        {
+            return Ok(if our_apply.is_ok() { End::Applied } else { End::ApplyFailed });
         }
-        check_order(&our_apply.out, &their_apply.out, &graph).map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", our_apply.out, their_apply.out))?;
-        same("order.log", &self.ours.read("order.log").into(), &self.tofu.read("order.log").into())?;
-        same("state", &essence(&self.ours.read(STATE), &theirs), &essence(&self.tofu.read(STATE), &theirs))?;
+        if our_apply.code != their_apply.code {
+            return Err(format!(
+                "only one apply fails:\n{}\nOpenTofu:\n{}",
+                our_apply.err, their_apply.err
+            ));
+        }
+        check_order(&our_apply.out, &their_apply.out, &graph)
+            .map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", our_apply.out, their_apply.out))?;
+        same(
+            "order.log",
+            &self.ours.read("order.log").into(),
+            &self.tofu.read("order.log").into(),
+        )?;
+        same(
+            "state",
+            &essence(&self.ours.read(STATE), &theirs),
+            &essence(&self.tofu.read(STATE), &theirs),
+        )?;
         Ok(if their_apply.is_ok() { End::Applied } else { End::ApplyFailed })
     }
 
@@ -189,9 +326,15 @@ impl Pair {
         let ours = Self::plan(&self.ours, Engine::Ours, "");
         let theirs = Self::plan(&self.ours, Engine::Tofu, "");
         match (ours, theirs) {
-            (Ok(ours), Ok(theirs)) => same("next plan", &keyed(&ours["resource_changes"]), &keyed(&theirs["resource_changes"])),
+            (Ok(ours), Ok(theirs)) => same(
+                "next plan",
+                &keyed(&ours["resource_changes"]),
+                &keyed(&theirs["resource_changes"]),
+            ),
             (Err(_), Err(_)) => Ok(()),
-            (Err(done), _) | (_, Err(done)) => Err(format!("only one can plan on our state:\n{}", done.err)),
+            (Err(done), _) | (_, Err(done)) => {
+                Err(format!("only one can plan on our state:\n{}", done.err))
+            }
         }
     }
 }

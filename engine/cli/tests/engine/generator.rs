@@ -13,8 +13,11 @@ const OTHER_STATE: &str = r#"{"version":4,"terraform_version":"1.11.5","serial":
 
 pub fn trials() -> Vec<Trial> {
     let setting = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
-    let (first, rounds) = (setting("SLUICE_SEED").unwrap_or(1), setting("SLUICE_ROUNDS").unwrap_or(8));
-    (first..first + rounds).map(|seed| Trial::test(format!("generator::seed_{seed}"), move || Ok(play(seed)?))).collect()
+    let (first, rounds) =
+        (setting("SLUICE_SEED").unwrap_or(1), setting("SLUICE_ROUNDS").unwrap_or(8));
+    (first..first + rounds)
+        .map(|seed| Trial::test(format!("generator::seed_{seed}"), move || Ok(play(seed)?)))
+        .collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,13 +70,20 @@ fn many(rng: &mut Rng) -> Many {
 
 impl Block {
     fn address(&self) -> String {
-        let prefix = ["terraform_data", "data.terraform_remote_state", "module"][self.kind as usize];
+        let prefix =
+            ["terraform_data", "data.terraform_remote_state", "module"][self.kind as usize];
         format!("{prefix}.{}", self.name)
     }
 
     fn value(&self, is_stable: bool) -> String {
         let attribute = match self.kind {
-            Kind::Resource => if is_stable { "input" } else { "id" },
+            Kind::Resource => {
+                if is_stable {
+                    "input"
+                } else {
+                    "id"
+                }
+            }
             Kind::Data => "outputs.echo",
             Kind::Module => "result",
         };
@@ -87,15 +97,22 @@ impl Block {
     }
 
     fn write(&self, module: &Module, is_root: bool) -> String {
-        let (mut meta, mut lifecycle, option) = (String::new(), String::new(), |bit: u8| self.options >> bit & 1 == 1);
-        let (mut input, mut trigger) = (vec![self.input.to_string()], vec![self.trigger.to_string()]);
+        let (mut meta, mut lifecycle, option) =
+            (String::new(), String::new(), |bit: u8| self.options >> bit & 1 == 1);
+        let (mut input, mut trigger) =
+            (vec![self.input.to_string()], vec![self.trigger.to_string()]);
         let (mut depends_on, mut triggered_by) = (Vec::new(), Vec::new());
         for (id, how) in &self.uses {
-            let Some(other) = module.blocks.iter().find(|it| it.id == *id && it.rank < self.rank) else { continue };
+            let Some(other) = module.blocks.iter().find(|it| it.id == *id && it.rank < self.rank)
+            else {
+                continue;
+            };
             match how {
                 0 | 1 => input.push(other.value(*how == 0)),
                 2 | 3 => trigger.push(other.value(*how == 2)),
-                4 if other.kind == Kind::Resource && self.kind == Kind::Resource => triggered_by.push(other.address()),
+                4 if other.kind == Kind::Resource && self.kind == Kind::Resource => {
+                    triggered_by.push(other.address())
+                }
                 _ => depends_on.push(other.address()),
             }
         }
@@ -103,21 +120,52 @@ impl Block {
         match self.many {
             Many::One => {}
             Many::Count(count) => meta += &format!("  count = {count}\n"),
-            Many::Each(bits) => meta += &format!("  for_each = toset({:?})\n", Vec::from_iter((0..3).filter(|it| bits >> it & 1 == 1).map(|it| ["x", "y", "z"][it]))),
+            Many::Each(bits) => {
+                meta += &format!(
+                    "  for_each = toset({:?})\n",
+                    Vec::from_iter(
+                        (0..3).filter(|it| bits >> it & 1 == 1).map(|it| ["x", "y", "z"][it])
+                    )
+                )
+            }
             Many::Enabled(is_on) => lifecycle += &format!("    enabled = {is_on}\n"),
         }
         _ = writeln!(meta, "  depends_on = [{}]", depends_on.join(", "));
-        let input = format!("{}(jsonencode([{}]))", if option(1) { "sensitive" } else { "md5" }, input.join(", "));
+        let input = format!(
+            "{}(jsonencode([{}]))",
+            if option(1) { "sensitive" } else { "md5" },
+            input.join(", ")
+        );
         let name = &self.name;
         let head = match self.kind {
-            Kind::Module => format!("module \"{name}\" {{\n  source = \"./child\"\n  given = {input}"),
-            Kind::Data => format!("data \"terraform_remote_state\" \"{name}\" {{\n  backend = \"local\"\n  config = {{ path = \"other.json\" }}\n  defaults = {{ echo = {input} }}"),
+            Kind::Module => {
+                format!("module \"{name}\" {{\n  source = \"./child\"\n  given = {input}")
+            }
+            Kind::Data => format!(
+                "data \"terraform_remote_state\" \"{name}\" {{\n  backend = \"local\"\n  config = {{ path = \"other.json\" }}\n  defaults = {{ echo = {input} }}"
+            ),
             Kind::Resource => {
-                _ = writeln!(lifecycle, "    create_before_destroy = {}\n    replace_triggered_by = [{}]", option(0), triggered_by.join(", "));
+                _ = writeln!(
+                    lifecycle,
+                    "    create_before_destroy = {}\n    replace_triggered_by = [{}]",
+                    option(0),
+                    triggered_by.join(", ")
+                );
                 lifecycle += if option(2) { "    ignore_changes = [input]\n" } else { "" };
-                meta += if option(3) && option(6) { "  provisioner \"local-exec\" { command = \"false\" }\n" } else { "" };
-                meta += if option(4) && option(7) { "  provisioner \"local-exec\" {\n    when = destroy\n    command = \"false\"\n  }\n" } else { "" };
-                format!("resource \"terraform_data\" \"{name}\" {{\n  input = {input}\n  triggers_replace = md5(jsonencode([{}]))", trigger.join(", "))
+                meta += if option(3) && option(6) {
+                    "  provisioner \"local-exec\" { command = \"false\" }\n"
+                } else {
+                    ""
+                };
+                meta += if option(4) && option(7) {
+                    "  provisioner \"local-exec\" {\n    when = destroy\n    command = \"false\"\n  }\n"
+                } else {
+                    ""
+                };
+                format!(
+                    "resource \"terraform_data\" \"{name}\" {{\n  input = {input}\n  triggers_replace = md5(jsonencode([{}]))",
+                    trigger.join(", ")
+                )
             }
         };
         format!("{head}\n{meta}  lifecycle {{\n{lifecycle}  }}\n}}\n")
@@ -126,11 +174,24 @@ impl Block {
 
 impl Module {
     fn add(&mut self, rng: &mut Rng, is_root: bool) {
-        let kind = [Kind::Data, if is_root { Kind::Module } else { Kind::Resource }].get(rng.usize(..6)).copied().unwrap_or(Kind::Resource);
+        let kind = [Kind::Data, if is_root { Kind::Module } else { Kind::Resource }]
+            .get(rng.usize(..6))
+            .copied()
+            .unwrap_or(Kind::Resource);
         let uses = (0..rng.usize(..3)).map(|_| (rng.usize(..=self.made), rng.u8(..6))).collect();
         let (id, name) = (self.made, format!("{}{}", rng.lowercase(), self.made));
         let options = rng.u8(..) & rng.u8(..) | 1 << 5 & rng.u8(..);
-        self.blocks.push(Block { rank: 20 * id.min(10) as u8 + 10, id, name, kind, many: many(rng), input: 0, trigger: 0, uses, options });
+        self.blocks.push(Block {
+            rank: 20 * id.min(10) as u8 + 10,
+            id,
+            name,
+            kind,
+            many: many(rng),
+            input: 0,
+            trigger: 0,
+            uses,
+            options,
+        });
         self.made += 1;
     }
 
@@ -151,11 +212,19 @@ impl Module {
             10 if block.kind != Kind::Data => {
                 let from = block.address();
                 block.name.push('m');
-                _ = writeln!(self.history, "moved {{\n  from = {from}\n  to = {}\n}}", block.address());
+                _ = writeln!(
+                    self.history,
+                    "moved {{\n  from = {from}\n  to = {}\n}}",
+                    block.address()
+                );
             }
             11 if block.kind != Kind::Data => {
                 let from = self.blocks.remove(at).address();
-                _ = writeln!(self.history, "removed {{\n  from = {from}\n  lifecycle {{ destroy = {} }}\n}}", rng.bool());
+                _ = writeln!(
+                    self.history,
+                    "removed {{\n  from = {from}\n  lifecycle {{ destroy = {} }}\n}}",
+                    rng.bool()
+                );
             }
             _ => _ = self.blocks.remove(at),
         }
@@ -165,7 +234,10 @@ impl Module {
         let blocks = String::from_iter(self.blocks.iter().map(|it| it.write(self, is_root)));
         let result = self.blocks.last().map_or("0".into(), |it| it.value(it.id % 2 == 0));
         let variable = if is_root { "" } else { "variable \"given\" {}\n" };
-        format!("{variable}{blocks}{}output \"result\" {{\n  value = {result}\n  sensitive = {is_root}\n}}\n", self.history)
+        format!(
+            "{variable}{blocks}{}output \"result\" {{\n  value = {result}\n  sensitive = {is_root}\n}}\n",
+            self.history
+        )
     }
 }
 
@@ -177,7 +249,11 @@ fn flags(rng: &mut Rng, root: &Module) -> String {
         2 => "-refresh=false".into(),
         3 | 4 => format!("-target={}", block.address()),
         5 => format!("-destroy -target={}", block.address()),
-        6 if block.kind == Kind::Resource => format!("-replace={}{}", block.address(), if matches!(block.many, Many::Count(_)) { "[0]" } else { "" }),
+        6 if block.kind == Kind::Resource => format!(
+            "-replace={}{}",
+            block.address(),
+            if matches!(block.many, Many::Count(_)) { "[0]" } else { "" }
+        ),
         _ => String::new(),
     }
 }
@@ -189,9 +265,17 @@ fn play(seed: u64) -> Result<(), String> {
     (0..rng.u8(1..4)).for_each(|_| child.add(&mut rng, false));
     for number in 1..=STEPS {
         let flags = if number > 1 { flags(&mut rng, &root) } else { String::new() };
-        let files = [("main.tf", root.write(true)), ("child/main.tf", child.write(false)), ("other.json", OTHER_STATE.into())];
+        let files = [
+            ("main.tf", root.write(true)),
+            ("child/main.tf", child.write(false)),
+            ("other.json", OTHER_STATE.into()),
+        ];
         _ = write!(story, "-- step {flags}\n{}-- file child/main.tf\n{}", files[0].1, files[1].1);
-        let step = Step { files: files.map(|(name, text)| (name.to_owned(), text)).into(), flags, ..Step::default() };
+        let step = Step {
+            files: files.map(|(name, text)| (name.to_owned(), text)).into(),
+            flags,
+            ..Step::default()
+        };
         pair.step(&step).map_err(|why| format!("{story}\nstep {number}: {why}"))?;
         (0..rng.u8(1..5)).for_each(|_| root.edit(&mut rng, true));
         (0..rng.u8(..2)).for_each(|_| child.edit(&mut rng, false));

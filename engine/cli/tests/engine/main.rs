@@ -1,10 +1,19 @@
 //! The engine's commands, against real providers and in turn with OpenTofu.
 
 mod agreement;
+mod backends;
+mod commands;
+mod faults;
 mod generator;
+mod installing;
 mod lab;
 mod place;
 mod scenarios;
+mod server;
+mod services;
+#[path = "../../../install/tests/support/signer.rs"]
+#[expect(dead_code, reason = "the installer's own tests use the rest")]
+mod signer;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -31,7 +40,16 @@ fn main() {
         return lab::serve();
     }
     let mut arguments = Arguments::from_args();
-    arguments.test_threads = arguments.test_threads.or(std::env::var("RUST_TEST_THREADS").ok().and_then(|it| it.parse().ok()));
-    let all = [generator::trials(), scenarios::trials()];
+    arguments.test_threads = arguments
+        .test_threads
+        .or(std::env::var("RUST_TEST_THREADS").ok().and_then(|it| it.parse().ok()));
+    let all = [
+        backends::trials(),
+        faults::trials(),
+        installing::trials(),
+        commands::trials(),
+        generator::trials(),
+        scenarios::trials(),
+    ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit();
 }

@@ -3,10 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use serde_json::Value;
+
+pub const LAB: &str = "terraform {\n  required_providers {\n    lab = { source = \"example.test/sluice/lab\" }\n  }\n}\n";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
@@ -21,12 +23,20 @@ pub fn tools() -> PathBuf {
 /// Holds the cache, and a CLI configuration with the real providers and the test one.
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let dir = tempfile::tempdir().unwrap().keep();
-    let home = dir.join(format!("mirror/example.test/sluice/lab/1.0.0/{}", sluice_install::platform()));
-    write_program(&home.join("terraform-provider-lab"), &format!("#!/bin/sh\nexec {:?}\n", std::env::current_exe().unwrap()));
-    let mirrors = [dir.join("mirror"), tools().join("mirror")].map(|it| format!("filesystem_mirror {{\npath = {it:?}\n}}\n"));
-    fs::write(dir.join("tofurc"), format!("provider_installation {{\n{}}}\n", mirrors.concat())).unwrap();
+    let home =
+        dir.join(format!("mirror/example.test/sluice/lab/1.0.0/{}", sluice_install::platform()));
+    write_program(&home.join("terraform-provider-lab"), &lab_program());
+    let mirrors = [dir.join("mirror"), tools().join("mirror")]
+        .map(|it| format!("filesystem_mirror {{\npath = {it:?}\n}}\n"));
+    fs::write(dir.join("tofurc"), format!("provider_installation {{\n{}}}\n", mirrors.concat()))
+        .unwrap();
     dir
 });
+
+/// A script, since either engine would take long to hash the test binary.
+pub fn lab_program() -> String {
+    format!("#!/bin/sh\nexec {:?}\n", std::env::current_exe().unwrap())
+}
 
 pub fn write_program(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -72,7 +82,13 @@ impl Done {
     #[track_caller]
     pub fn fails(self, with: &[&str]) -> String {
         let said = Vec::from_iter(self.err.split_whitespace()).join(" ");
-        assert!(self.code == Some(1) && with.iter().all(|it| said.contains(it)), "no {with:?} in {:?}\n{}\n{}", self.code, self.out, self.err);
+        assert!(
+            self.code == Some(1) && with.iter().all(|it| said.contains(it)),
+            "no {with:?} in {:?}\n{}\n{}",
+            self.code,
+            self.out,
+            self.err
+        );
         self.err
     }
 }
@@ -108,9 +124,20 @@ impl Place {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.dir).env_clear().stdin(Stdio::null());
-        command.envs(["PATH", "TMPDIR", "SSL_CERT_DIR", "SSL_CERT_FILE"].into_iter().filter_map(|it| Some((it, std::env::var_os(it)?))));
-        command.envs([("CHECKPOINT_DISABLE", "1"), ("AWS_EC2_METADATA_DISABLED", "true"), ("TF_INPUT", "0"), ("TF_CLI_ARGS", "-no-color")]);
-        command.env("TF_CLI_CONFIG_FILE", SHARED.join("tofurc")).env("SLUICE_ENGINE_CACHE", SHARED.join("cache"));
+        command.envs(
+            ["PATH", "TMPDIR", "SSL_CERT_DIR", "SSL_CERT_FILE"]
+                .into_iter()
+                .filter_map(|it| Some((it, std::env::var_os(it)?))),
+        );
+        command.envs([
+            ("CHECKPOINT_DISABLE", "1"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("TF_INPUT", "0"),
+            ("TF_CLI_ARGS", "-no-color"),
+        ]);
+        command
+            .env("TF_CLI_CONFIG_FILE", SHARED.join("tofurc"))
+            .env("SLUICE_ENGINE_CACHE", SHARED.join("cache"));
         command.env("HOME", self.dir.path()).envs(self.environment.iter().cloned());
         command
     }
@@ -130,6 +157,19 @@ impl Place {
 
     pub fn ours(&self, line: &str) -> Done {
         self.run(Engine::Ours, line)
+    }
+
+    /// Fails if `child` ends first.
+    pub fn wait_for(&self, child: &mut Child, holds: impl Fn() -> bool) {
+        while !holds() {
+            assert_eq!(
+                child.try_wait().unwrap(),
+                None,
+                "{:?}",
+                child.stderr.take().map(std::io::read_to_string)
+            );
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
     }
 
     pub fn shell(&self, script: &str) -> Done {

@@ -7,15 +7,22 @@
 use libtest_mimic::Trial;
 
 use crate::agreement::{End, Pair, Step};
-
-const LAB: &str = "terraform {\n  required_providers {\n    lab = { source = \"example.test/sluice/lab\" }\n  }\n}\n";
+use crate::place::LAB;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/scenarios")).unwrap() {
+    for entry in
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/scenarios")).unwrap()
+    {
         let path = entry.unwrap().path();
-        for scenario in format!("\n{}", std::fs::read_to_string(&path).unwrap()).split("\n## ").skip(1) {
-            let name = format!("scenarios::{}::{}", path.file_stem().unwrap().display(), scenario.lines().next().unwrap().replace(' ', "_"));
+        for scenario in
+            format!("\n{}", std::fs::read_to_string(&path).unwrap()).split("\n## ").skip(1)
+        {
+            let name = format!(
+                "scenarios::{}::{}",
+                path.file_stem().unwrap().display(),
+                scenario.lines().next().unwrap().replace(' ', "_")
+            );
             let steps = steps(scenario);
             trials.push(Trial::test(name, move || Ok(play(&steps)?)));
         }
@@ -27,8 +34,14 @@ fn steps(scenario: &str) -> Vec<(Step, End)> {
     let mut steps = Vec::<(Step, End)>::new();
     for part in scenario.split("\n-- ").skip(1) {
         let (head, text) = part.split_once('\n').unwrap_or((part, ""));
-        let starts = [("step", End::Applied), ("plan fails", End::PlanFailed), ("apply fails", End::ApplyFailed)];
-        if let Some((flags, end)) = starts.into_iter().find_map(|(word, end)| Some((head.strip_prefix(word)?, end))) {
+        let starts = [
+            ("step", End::Applied),
+            ("plan fails", End::PlanFailed),
+            ("apply fails", End::ApplyFailed),
+        ];
+        if let Some((flags, end)) =
+            starts.into_iter().find_map(|(word, end)| Some((head.strip_prefix(word)?, end)))
+        {
             steps.push((Step { flags: flags.to_owned(), ..Step::default() }, end));
         }
         let step = &mut steps.last_mut().unwrap().0;

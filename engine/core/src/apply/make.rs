@@ -17,27 +17,38 @@ use crate::{Action, Change, Outcome, locked};
 const INCONSISTENT: &str = "Provider produced inconsistent result after apply";
 
 impl Applier<'_> {
-    pub(super) fn make(&self, slot: &Slot, planned: &Change) -> Outcome {
+    pub(super) fn make(&self, slot: &Slot, planned: &Change, is_eager: bool) -> Outcome {
         let (instance, place) = (&slot.instance, locked(&self.places).get(&slot.instance).cloned());
         let Some((declared, (frame, member))) = self.run.graph.declared(instance).zip(place) else {
-            let detail = format!("{instance} was planned, but its count or for_each no longer has it. Plan again.");
+            let detail = format!(
+                "{instance} was planned, but its count or for_each no longer has it. Plan again."
+            );
             return Err(Diagnostic::error("The plan no longer holds", detail).into());
         };
         let site = self.run.site(&frame).of(&member);
         site.before(declared, instance)?;
         if planned.action == Action::NoOp {
-            let value = self.ledger.get(slot).map(|it| self.run.value_in(declared, instance, &it)).transpose()?;
+            let value = self
+                .ledger
+                .get(slot)
+                .map(|it| self.run.value_in(declared, instance, &it))
+                .transpose()?;
             return value.map_or(Ok(()), |it| site.settle(declared, instance, &it));
         }
         let errand = Errand::declared(self.run, declared, slot.clone())?;
         let config = errand.kind().block.decode(&declared.block.body, &site)?;
         let made = match planned.action {
-            _ if !config.is_wholly_known() => Err(errand.error("Configuration contains unknown value", "Something that it refers to was not applied. Plan again.").into()),
+            _ if !config.is_wholly_known() => Err(errand
+                .error(
+                    "Configuration contains unknown value",
+                    "Something that it refers to was not applied. Plan again.",
+                )
+                .into()),
             Action::Read => errand.read_data(&config).and_then(|it| {
                 self.ledger.put(slot, errand.record(&it)?);
                 Ok(it.value)
             }),
-            _ => self.converge(&errand, declared, site, &config, planned),
+            _ => self.converge(&errand, declared, site, &config, planned, is_eager),
         };
         match made {
             Err(errors) if declared.block.check.is_some() => {
@@ -49,11 +60,20 @@ impl Applier<'_> {
     }
 
     /// Plans again with all values known, and holds that against what was approved.
-    fn converge(&self, errand: &Errand, declared: &Declared, site: Site, config: &Value, planned: &Change) -> Outcome<Value> {
+    fn converge(
+        &self,
+        errand: &Errand,
+        declared: &Declared,
+        site: Site,
+        config: &Value,
+        planned: &Change,
+        is_eager: bool,
+    ) -> Outcome<Value> {
         let stored = self.ledger.get(&errand.slot).filter(|_| planned.action == Action::Update);
         let prior = stored.map(|it| errand.decode(&it)).transpose()?;
         errand.validate(config)?;
-        let (change, schema) = (errand.decide(config, prior.as_ref(), None, false)?, &errand.kind().block);
+        let (change, schema) =
+            (errand.decide(config, prior.as_ref(), None, false)?, &errand.kind().block);
         let bare = |it: &Change| schema.with_empty_blocks(&it.after.unmarked_deep());
         match change.action.replaces() {
             true => Err(Error::new("an update was planned, and now it asks for a replacement")),
@@ -63,10 +83,12 @@ impl Applier<'_> {
 
         let mut object = Object {
             dependencies: declared.dependencies.clone(),
-            create_before_destroy: declared.create_before_destroy,
+            create_before_destroy: is_eager,
             ..prior.clone().unwrap_or(Object::new(schema.null(), Vec::new()))
         };
-        if prior.is_some_and(|it| it.value.unmarked_deep().equals(&change.after.unmarked_deep()) == Some(true)) {
+        if prior.is_some_and(|it| {
+            it.value.unmarked_deep().equals(&change.after.unmarked_deep()) == Some(true)
+        }) {
             // Only its marks change, or in the end nothing does.
             self.ledger.count(|it| it.changed += usize::from(change.action == Action::Update));
             object.value = change.after;
@@ -91,36 +113,65 @@ impl Applier<'_> {
     }
 
     /// Whatever object the provider gives back is stored, even beside an error.
-    fn send(&self, errand: &Errand, declared: &Declared, site: Site, config: &Value, change: &Change, mut object: Object) -> Outcome<Value> {
-        let (is_new, schema, slot) = (change.action == Action::Create, &errand.kind().block, &errand.slot);
-        let [doing, still, done] = if is_new { ["Creating", "creating", "Creation"] } else { ["Modifying", "modifying", "Modifications"] };
+    fn send(
+        &self,
+        errand: &Errand,
+        declared: &Declared,
+        site: Site,
+        config: &Value,
+        change: &Change,
+        mut object: Object,
+    ) -> Outcome<Value> {
+        let (is_new, schema, slot) =
+            (change.action == Action::Create, &errand.kind().block, &errand.slot);
+        let [doing, still, done] = if is_new {
+            ["Creating", "creating", "Creation"]
+        } else {
+            ["Modifying", "modifying", "Modifications"]
+        };
         errand.say(&format!("{doing}...{}", label(&change.before)));
-        let [prior, next, config] = [&change.before, &change.after, config].map(Value::unmarked_deep);
+        let [prior, next, config] =
+            [&change.before, &change.after, config].map(Value::unmarked_deep);
         let step = Step { prior: &prior, next: &next, config: &config, private: &change.private };
         let (value, time) = self.run.control.timed(slot.to_string(), still, || {
             let (answer, said) = errand.try_ask(|it, said| it.apply(&errand.subject, step, said));
             let Some(answer) = answer.filter(|it| !it.object.value.is_null()) else {
-                return said.and(Err(errand.blame(INCONSISTENT, &Error::new("it gave back no object")).into()));
+                return said.and(Err(errand
+                    .blame(INCONSISTENT, &Error::new("it gave back no object"))
+                    .into()));
             };
             let value = &answer.object.value;
             let kept = match value {
                 _ if !value.is_wholly_known() => Err(Error::new("it left a value unknown")),
-                _ if schema.holds_write_only(value) => Err(Error::new("it gave back a write-only value")),
+                _ if schema.holds_write_only(value) => {
+                    Err(Error::new("it gave back a write-only value"))
+                }
                 _ if answer.is_legacy => Ok(()),
-                _ => check_outcome(&schema.with_empty_blocks(&next), &schema.with_empty_blocks(value)),
+                _ => check_outcome(
+                    &schema.with_empty_blocks(&next),
+                    &schema.with_empty_blocks(value),
+                ),
             };
-            let outcome = said.and_then(|()| Ok(kept.map_err(|why| errand.blame(INCONSISTENT, &why))?));
-            let provisioners = Vec::from_iter(declared.block.provisioners.iter().filter(|it| is_new && !it.is_on_destroy));
+            let outcome =
+                said.and_then(|()| Ok(kept.map_err(|why| errand.blame(INCONSISTENT, &why))?));
+            let provisioners = Vec::from_iter(
+                declared.block.provisioners.iter().filter(|it| is_new && !it.is_on_destroy),
+            );
             let sensitive = change.after.paths_marked(Marks::SENSITIVE);
-            object.value = schema.mark(&schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE));
+            object.value = schema
+                .mark(&schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE));
             // It stays tainted if the engine dies before its provisioners are through.
-            (object.private, object.is_tainted) = (answer.object.private, is_new && (outcome.is_err() || !provisioners.is_empty()));
+            (object.private, object.is_tainted) =
+                (answer.object.private, is_new && (outcome.is_err() || !provisioners.is_empty()));
             self.ledger.put(slot, errand.record(&object)?);
             outcome?;
             if !provisioners.is_empty() {
                 site.frame.set_instance(declared.id, &slot.instance.key, object.value.clone());
-                provisioners.into_iter().try_for_each(|it| provision(errand, it, &site.with_own(&object.value)))?;
-                self.ledger.put(slot, errand.record(&Object { is_tainted: false, ..object.clone() })?);
+                provisioners
+                    .into_iter()
+                    .try_for_each(|it| provision(errand, it, &site.with_own(&object.value)))?;
+                self.ledger
+                    .put(slot, errand.record(&Object { is_tainted: false, ..object.clone() })?);
             }
             Ok(object.value)
         });

@@ -15,7 +15,7 @@ pub use provision::decode_provisioner;
 use sluice_module::address::Instance;
 use sluice_state::Slot;
 use sluice_syntax::Diagnostic;
-use sluice_value::Text;
+use sluice_value::{Text, Value};
 
 use self::order::{Order, Task};
 use crate::checks::kind_of;
@@ -36,42 +36,79 @@ struct Applier<'a> {
 }
 
 /// `ledger` starts as the plan's prior state, and holds all that was done, even after an error.
-pub fn apply(project: &Project, intent: &Intent, variables: &Variables, ledger: &Ledger, control: &Control) -> Outcome {
+pub fn apply(
+    project: &Project,
+    intent: &Intent,
+    variables: &Variables,
+    ledger: &Ledger,
+    control: &Control,
+) -> Outcome {
     let damaged = |why| Diagnostic::caused("The plan is damaged", &why);
-    let (changes, targets) = (intent.changes(&project.providers).map_err(damaged)?, intent.targets().map_err(damaged)?);
+    let (changes, targets) =
+        (intent.changes(&project.providers).map_err(damaged)?, intent.targets().map_err(damaged)?);
     let prior = ledger.snapshot();
-    let (graph, pool) = (Graph::new(project, &prior, &|_| {})?, Pool::new(project));
-    let Order { needs, tasks } = Order::new(&graph, &changes, &prior, intent.goal)?;
-    let stage = Stage { project, graph: &graph, pool: &pool, control, variables, planned_at: &intent.planned_at };
+    let (graph, pool) = (Graph::new(project, &prior, false, &|_| {})?, Pool::new(project));
+    let Order { needs, tasks, is_eager } = Order::new(&graph, &changes, &prior, intent.goal)?;
+    let stage = Stage {
+        project,
+        graph: &graph,
+        pool: &pool,
+        control,
+        variables,
+        planned_at: &intent.planned_at,
+    };
     let is_destroying = intent.goal == Goal::Destroy;
-    let run = stage.run(if is_destroying { Phase::Destroy } else { Phase::Apply }, true);
-    let applier = Applier { run: &run, changes: &changes, ledger, places: Mutex::default(), deposed: Mutex::default() };
+    let run = stage.run(
+        match intent.goal {
+            Goal::Converge => Phase::Apply,
+            Goal::Refresh => Phase::Refresh,
+            Goal::Destroy => Phase::Destroy,
+        },
+        true,
+    );
+    let applier = Applier {
+        run: &run,
+        changes: &changes,
+        ledger,
+        places: Mutex::default(),
+        deposed: Mutex::default(),
+    };
 
     let own = graph.vertices.len();
     let matters = |id: &usize| match &graph.vertices[*id] {
-        _ if intent.goal != Goal::Converge => false,
-        vertex => kind_of(&vertex.node).is_some() || (vertex.branch == 0 && matches!(vertex.node, Node::Output(_))),
+        _ if is_destroying => false,
+        vertex if vertex.branch == 0 && matches!(vertex.node, Node::Output(_)) => true,
+        vertex => intent.goal == Goal::Converge && kind_of(&vertex.node).is_some(),
     };
-    let work = tasks.iter().enumerate().filter(|it| !matches!(it.1, Task::Wait)).map(|it| own + it.0);
-    let roots = Vec::from_iter(Targets(&targets).roots(&graph).into_iter().filter(matters).chain(work));
-    ledger.count(|tally| tally.imported = changes.values().filter(|it| it.importing.is_some()).count());
+    let work =
+        tasks.iter().enumerate().filter(|it| !matches!(it.1, Task::Wait)).map(|it| own + it.0);
+    let roots =
+        Vec::from_iter(Targets(&targets).roots(&graph).into_iter().filter(matters).chain(work));
+    ledger.count(|tally| {
+        tally.imported = changes.values().filter(|it| it.importing.is_some()).count()
+    });
     let open = |id| match graph.resource(id) {
         Some(declared) if is_destroying => run.recall(declared, &prior),
         Some(declared) => applier.expand(declared),
         None => match tasks[id - own] {
-            Task::Make(slot) => applier.make(slot, &changes[slot]),
+            Task::Make(slot) => applier.make(slot, &changes[slot], is_eager[id]),
             Task::Unmake(slot) => applier.unmake(slot, &changes[slot]),
             Task::Wait => Ok(()),
         },
     };
-    let outcome = stage.attend(&closure(&needs, roots.iter().copied()), || run.walk(&needs, roots, |id| open(id).map(|()| Vec::new())));
-    ledger.edit(|state| match intent.goal {
-        Goal::Converge => {
-            crate::plan::store_outputs(&run, state, targets.is_empty());
+    let outcome = stage.attend(&closure(&needs, roots.iter().copied()), || {
+        run.walk(&needs, roots, |id| open(id).map(|()| Vec::new()))
+    });
+    ledger.edit(|state| {
+        crate::plan::store_outputs(&run, state, |value| Some(value.with_unknowns_as(Value::null)));
+        if targets.is_empty() {
+            state
+                .outputs
+                .retain(|name, _| !is_destroying && graph.module(0).outputs.contains_key(name));
+        }
+        if intent.goal != Goal::Refresh {
             state.checks = run.checks.results(&graph);
         }
-        Goal::Destroy if targets.is_empty() => (state.outputs, state.checks) = Default::default(),
-        _ => {}
     });
     outcome
 }
@@ -83,7 +120,11 @@ impl Applier<'_> {
             let slot = Slot::from(instance);
             let value = match self.changes.get(&slot).filter(|it| it.action != Action::NoOp) {
                 Some(change) => Some(change.after.clone()),
-                None => self.ledger.get(&slot).map(|it| self.run.value_in(declared, &slot.instance, &it)).transpose()?,
+                None => self
+                    .ledger
+                    .get(&slot)
+                    .map(|it| self.run.value_in(declared, &slot.instance, &it))
+                    .transpose()?,
             };
             value.into_iter().for_each(|it| frame.set_instance(declared.id, &member.key, it));
             locked(&self.places).insert(slot.instance, (frame, member));

@@ -28,6 +28,8 @@ pub enum Task<'a> {
 pub struct Order<'a> {
     pub needs: Vec<Vec<Id>>,
     pub tasks: Vec<Task<'a>>,
+    /// By vertex: it has `create_before_destroy`, or a task that has follows it.
+    pub is_eager: Vec<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +53,12 @@ struct Group<'a> {
 type Groups<'a> = BTreeMap<String, (ModulePath, BTreeMap<Option<&'a ModulePath>, Vec<Group<'a>>>)>;
 
 /// So that a plan that cannot be applied fails as a plan.
-pub fn check_order(graph: &Graph, changes: &BTreeMap<Slot, Change>, prior: &State, goal: Goal) -> Outcome {
+pub fn check_order(
+    graph: &Graph,
+    changes: &BTreeMap<Slot, Change>,
+    prior: &State,
+    goal: Goal,
+) -> Outcome {
     match changes.values().any(|it| it.action.deletes()) {
         true => Order::new(graph, changes, prior, goal).map(drop),
         false => Ok(()),
@@ -59,25 +66,58 @@ pub fn check_order(graph: &Graph, changes: &BTreeMap<Slot, Change>, prior: &Stat
 }
 
 impl<'a> Order<'a> {
-    pub fn new(graph: &'a Graph, changes: &'a BTreeMap<Slot, Change>, prior: &'a State, goal: Goal) -> Outcome<Self> {
-        let mut order = Self { needs: vec![Vec::new(); graph.vertices.len()], tasks: Vec::new() };
+    pub fn new(
+        graph: &'a Graph,
+        changes: &'a BTreeMap<Slot, Change>,
+        prior: &'a State,
+        goal: Goal,
+    ) -> Outcome<Self> {
+        let mut order = Self {
+            needs: vec![Vec::new(); graph.vertices.len()],
+            tasks: Vec::new(),
+            is_eager: Vec::new(),
+        };
         let (mut groups, mut makes) = (Groups::new(), HashMap::<_, BTreeMap<&Key, Vec<Id>>>::new());
+        let mut eager = Vec::new();
         let (mut last_make, has_deletes) = (None, changes.values().any(|it| it.action.deletes()));
         for (slot, change) in changes {
-            let lost = || Diagnostic::error("The plan is damaged", format!("{slot} does not fit the configuration. Plan again."));
+            let lost = || {
+                Diagnostic::error(
+                    "The plan is damaged",
+                    format!("{slot} does not fit the configuration. Plan again."),
+                )
+            };
             let provider = *graph.providers.get(&change.provider).ok_or_else(lost)?;
-            let (declared, stored) = (graph.declared(&slot.instance), prior.current(&slot.instance).or(prior.objects.get(slot)));
+            let (declared, stored) = (
+                graph.declared(&slot.instance),
+                prior.current(&slot.instance).or(prior.objects.get(slot)),
+            );
             let mut join = |order: &mut Self, id, role| {
-                let dependencies = stored.map(|it| &it.dependencies).or(declared.map(|it| &it.dependencies));
+                let dependencies =
+                    stored.map(|it| &it.dependencies).or(declared.map(|it| &it.dependencies));
                 if let Some(dependencies) = dependencies.filter(|_| has_deletes) {
-                    order.join(&mut groups, slot, id, Group { role, dependencies, provider: &change.provider, start: 0, end: 0 });
+                    order.join(
+                        &mut groups,
+                        slot,
+                        id,
+                        Group { role, dependencies, provider: &change.provider, start: 0, end: 0 },
+                    );
                 }
             };
             if change.action.keeps() {
                 let declared = declared.ok_or_else(lost)?;
                 if change.action != Action::NoOp || declared.has_conditions() {
                     let id = order.add(Task::Make(slot), vec![declared.id]);
-                    makes.entry(declared.id).or_default().entry(&slot.instance.key).or_default().push(id);
+                    makes
+                        .entry(declared.id)
+                        .or_default()
+                        .entry(&slot.instance.key)
+                        .or_default()
+                        .push(id);
+                    eager.extend(
+                        (declared.creates_first() || change.action == Action::CreateThenDelete)
+                            .then_some(id),
+                    );
                     if change.action != Action::NoOp {
                         order.needs[id].push(provider);
                         join(&mut order, id, Role::Make);
@@ -89,7 +129,9 @@ impl<'a> Order<'a> {
                 order.add(Task::Unmake(slot), Vec::new());
             } else if change.action.deletes() {
                 let id = order.add(Task::Unmake(slot), vec![provider]);
-                let is_last = slot.deposed.is_some() || change.action == Action::CreateThenDelete || stored.is_some_and(|it| it.create_before_destroy);
+                let is_last = slot.deposed.is_some()
+                    || change.action == Action::CreateThenDelete
+                    || stored.is_some_and(|it| it.create_before_destroy);
                 join(&mut order, id, if is_last { Role::UnmakeLast } else { Role::UnmakeFirst });
                 if let Some((_, make)) = last_make.filter(|it| *it.0 == slot.instance) {
                     if is_last { order.needs[id].push(make) } else { order.needs[make].push(id) }
@@ -97,6 +139,7 @@ impl<'a> Order<'a> {
             }
         }
         order.follow_references(graph, &makes, goal);
+        order.is_eager = closure(&order.needs, eager);
         order.follow_dependencies(graph, &groups);
         let name = |id: Id| match id.checked_sub(graph.vertices.len()).map(|at| order.tasks[at]) {
             None => graph.name(id),
@@ -116,24 +159,40 @@ impl<'a> Order<'a> {
 
     fn join(&mut self, groups: &mut Groups<'a>, slot: &'a Slot, id: Id, like: Group<'a>) {
         let block = slot.instance.block();
-        let (_, scopes) = groups.entry(block.to_string()).or_insert((block.module, BTreeMap::new()));
+        let (_, scopes) =
+            groups.entry(block.to_string()).or_insert((block.module, BTreeMap::new()));
         for scope in [None, Some(&slot.instance.module)] {
             let all = scopes.entry(scope).or_default();
-            let place = all.iter().position(|it| it.role == like.role && it.dependencies == like.dependencies).unwrap_or_else(|| {
-                all.push(Group { start: self.add(Task::Wait, Vec::new()), end: self.add(Task::Wait, Vec::new()), ..like });
-                all.len() - 1
-            });
+            let place = all
+                .iter()
+                .position(|it| it.role == like.role && it.dependencies == like.dependencies)
+                .unwrap_or_else(|| {
+                    all.push(Group {
+                        start: self.add(Task::Wait, Vec::new()),
+                        end: self.add(Task::Wait, Vec::new()),
+                        ..like
+                    });
+                    all.len() - 1
+                });
             self.needs[id].push(all[place].start);
             self.needs[all[place].end].push(id);
         }
     }
 
     /// A resource's own vertex only finds its instances, so a reference waits for their tasks too.
-    fn follow_references(&mut self, graph: &Graph, makes: &HashMap<Id, BTreeMap<&Key, Vec<Id>>>, goal: Goal) {
+    fn follow_references(
+        &mut self,
+        graph: &Graph,
+        makes: &HashMap<Id, BTreeMap<&Key, Vec<Id>>>,
+        goal: Goal,
+    ) {
         let mut done = HashMap::new();
         for declared in graph.resources() {
             let tasks = makes.get(&declared.id).into_iter().flat_map(BTreeMap::values).flatten();
-            done.insert(declared.id, self.add(Task::Wait, tasks.copied().chain([declared.id]).collect()));
+            done.insert(
+                declared.id,
+                self.add(Task::Wait, tasks.copied().chain([declared.id]).collect()),
+            );
         }
         for (id, vertex) in graph.vertices.iter().enumerate() {
             for need in vertex.needs.iter().filter(|it| it.cause != Cause::Import) {
@@ -149,10 +208,12 @@ impl<'a> Order<'a> {
             }
         }
         // What a check reads is to show how the apply has left things.
-        let (checked, others): (Vec<_>, Vec<_>) = graph.resources().partition(|it| it.block.check.is_some());
+        let (checked, others): (Vec<_>, Vec<_>) =
+            graph.resources().partition(|it| it.block.check.is_some());
         let is_late = closure(&reversed(&self.needs), checked.iter().map(|it| it.id));
         let early = others.iter().filter(|it| !is_late[it.id]).filter_map(|it| makes.get(&it.id));
-        let all_made = self.add(Task::Wait, early.flat_map(BTreeMap::values).flatten().copied().collect());
+        let all_made =
+            self.add(Task::Wait, early.flat_map(BTreeMap::values).flatten().copied().collect());
         checked.iter().for_each(|it| self.needs[it.id].push(all_made));
     }
 
@@ -164,20 +225,30 @@ impl<'a> Order<'a> {
         };
         let mut derived = HashMap::new();
         for (module, scopes) in groups.values() {
-            for (scope, dependent) in scopes.iter().flat_map(|(scope, all)| all.iter().map(move |it| (scope, it))) {
+            for (scope, dependent) in
+                scopes.iter().flat_map(|(scope, all)| all.iter().map(move |it| (scope, it)))
+            {
                 let others = dependent.dependencies.iter().filter_map(|name| groups.get(&**name));
                 // Instances of one module have nothing to do with each other.
                 let others = others.filter(|other| (other.0 == *module) == scope.is_some());
                 for dependency in others.filter_map(|other| other.1.get(scope)).flatten() {
                     let (first, then) = match (dependent.role, dependency.role) {
                         (Role::Make, Role::Make) => continue,
-                        (Role::Make, Role::UnmakeFirst) | (Role::UnmakeLast, Role::Make) => (dependency, dependent),
+                        (Role::Make, Role::UnmakeFirst) | (Role::UnmakeLast, Role::Make) => {
+                            (dependency, dependent)
+                        }
                         _ => (dependent, dependency),
                     };
                     let may_circle = dependent.role != Role::Make
                         && first.provider != then.provider
-                        && *derived.entry(first.provider).or_insert_with(|| is_derived(first.provider));
-                    if may_circle { doubtful.push((first.end, then.start)) } else { self.needs[then.start].push(first.end) }
+                        && *derived
+                            .entry(first.provider)
+                            .or_insert_with(|| is_derived(first.provider));
+                    if may_circle {
+                        doubtful.push((first.end, then.start))
+                    } else {
+                        self.needs[then.start].push(first.end)
+                    }
                 }
             }
         }

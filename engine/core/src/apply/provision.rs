@@ -36,14 +36,20 @@ pub fn decode_provisioner(provisioner: &Provisioner, site: &Site) -> Outcome<Val
 
 pub fn provision(errand: &Errand, provisioner: &Provisioner, site: &Site) -> Outcome {
     let config = decode_provisioner(provisioner, site)?;
-    let (is_secret, field) = (!config.deep_marks().is_empty(), |name| config.get(name).expect("the schema has it"));
+    let (is_secret, field) =
+        (!config.deep_marks().is_empty(), |name| config.get(name).expect("the schema has it"));
     let mut words = Vec::from_iter(field("interpreter").parts().filter_map(Value::as_str));
     if words.is_empty() {
         words.extend(["/bin/sh", "-c"]);
     }
     words.extend(field("command").as_str().filter(|it| !it.is_empty()));
     let mut command = Command::new(words[0]);
-    command.args(&words[1..]).envs(field("environment").entries().iter().filter_map(|(name, it)| Some((&**name, it.as_str()?))));
+    command.args(&words[1..]).envs(
+        field("environment")
+            .entries()
+            .iter()
+            .filter_map(|(name, it)| Some((&**name, it.as_str()?))),
+    );
     if let Some(dir) = field("working_dir").as_str().filter(|it| !it.is_empty()) {
         command.current_dir(dir);
     }
@@ -66,11 +72,14 @@ pub fn provision(errand: &Errand, provisioner: &Provisioner, site: &Site) -> Out
         "" => "The command is empty.".to_owned(),
         _ => match execute(command, errand.control, &mut hear) {
             Ok(status) if status.success() => return Ok(()),
-            Ok(status) => format!("The command failed ({status}).\n\n{}", Vec::from(last).join("\n")),
+            Ok(status) => {
+                format!("The command failed ({status}).\n\n{}", Vec::from(last).join("\n"))
+            }
             Err(why) => format!("The command cannot be run: {why}."),
         },
     };
-    let error = errand.error("local-exec provisioner error", detail.trim_end()).at(provisioner.span);
+    let error =
+        errand.error("local-exec provisioner error", detail.trim_end()).at(provisioner.span);
     match provisioner.may_fail && !errand.control.is_stopping() {
         true => errand.control.warn(error),
         false => return Err(Vec::<Diagnostic>::from(error)),
@@ -79,9 +88,14 @@ pub fn provision(errand: &Errand, provisioner: &Provisioner, site: &Site) -> Out
 }
 
 /// It does not wait for what the command leaves running in the background.
-fn execute(mut command: Command, control: &Control, hear: &mut dyn FnMut(String)) -> io::Result<ExitStatus> {
+fn execute(
+    mut command: Command,
+    control: &Control,
+    hear: &mut dyn FnMut(String),
+) -> io::Result<ExitStatus> {
     let ((reader, writer), (send, lines)) = (io::pipe()?, sync_channel(LAST_LINES));
-    let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
     drop(command);
     std::thread::spawn(move || {
         let (mut reader, mut line) = (BufReader::new(reader), Vec::new());

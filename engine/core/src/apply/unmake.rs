@@ -28,16 +28,32 @@ impl Applier<'_> {
         }
         let errand = Errand::stored(self.run, &change.provider, slot)?;
         let object = errand.decode(&record)?;
+        // The plan's private bytes may be those of its replacement.
+        let private = if errand.slot.deposed.is_some() {
+            &errand.plan_delete(&object)?.private
+        } else {
+            &change.private
+        };
         errand.say(&format!("Destroying...{}", label(&object.value)));
         let (outcome, time) = self.run.control.timed(errand.slot.to_string(), "destroying", || {
             self.prepare(&errand, &object)?;
             let (prior, null) = (object.value.unmarked_deep(), errand.kind().block.null());
-            let step = Step { prior: &prior, next: &null, config: &null, private: &change.private };
+            let step = Step { prior: &prior, next: &null, config: &null, private };
             let (answer, said) = errand.try_ask(|it, said| it.apply(&errand.subject, step, said));
-            let Some(left) = answer.map(|it| it.object).filter(|it| !it.value.is_null()) else { return said };
+            let Some(left) = answer.map(|it| it.object).filter(|it| !it.value.is_null()) else {
+                return said;
+            };
             let value = with_marks(&left.value, &record, errand.kind());
-            self.ledger.put(&errand.slot, errand.record(&Object { value, private: left.private, ..object.clone() })?);
-            said.and(Err(errand.blame("Provider returned invalid result object after apply", &Error::new("it kept what it was to destroy")).into()))
+            self.ledger.put(
+                &errand.slot,
+                errand.record(&Object { value, private: left.private, ..object.clone() })?,
+            );
+            said.and(Err(errand
+                .blame(
+                    "Provider returned invalid result object after apply",
+                    &Error::new("it kept what it was to destroy"),
+                )
+                .into()))
         });
         outcome?;
         self.ledger.remove(&errand.slot);
@@ -49,11 +65,23 @@ impl Applier<'_> {
     /// Runs the provisioners with `when = destroy`. They refer to nothing else in their module.
     fn prepare(&self, errand: &Errand, object: &Object) -> Outcome {
         let (graph, instance) = (self.run.graph, &errand.slot.instance);
-        let declared = graph.declared(instance).map(|it| (graph.vertices[it.id].branch, &it.block.provisioners));
-        let found = declared.or_else(|| removal_of(graph.tree, instance).map(|(branch, it)| (branch, &it.provisioners)));
-        let Some((branch, provisioners)) = found.filter(|_| !object.is_tainted && errand.slot.deposed.is_none()) else { return Ok(()) };
-        let (frame, member) = (Frame::new(branch, instance.module.clone(), None), Member::of(instance.key.clone()));
+        let declared = graph
+            .declared(instance)
+            .map(|it| (graph.vertices[it.id].branch, &it.block.provisioners));
+        let found = declared.or_else(|| {
+            removal_of(graph.tree, instance).map(|(branch, it)| (branch, &it.provisioners))
+        });
+        let Some((branch, provisioners)) =
+            found.filter(|_| !object.is_tainted && errand.slot.deposed.is_none())
+        else {
+            return Ok(());
+        };
+        let (frame, member) =
+            (Frame::new(branch, instance.module.clone(), None), Member::of(instance.key.clone()));
         let site = self.run.site(&frame).of(&member).with_own(&object.value);
-        provisioners.iter().filter(|it| it.is_on_destroy).try_for_each(|it| provision(errand, it, &site))
+        provisioners
+            .iter()
+            .filter(|it| it.is_on_destroy)
+            .try_for_each(|it| provision(errand, it, &site))
     }
 }

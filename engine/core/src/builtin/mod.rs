@@ -4,7 +4,9 @@ mod tfvars;
 
 use sluice_eval::functions::Parameter;
 use sluice_module::address::{Instance, Mode};
-use sluice_provider::{Catalog, Complaints, Kind, Object, Origin, Outcome, Provider, Signature, Step, Stored, Subject};
+use sluice_provider::{
+    Catalog, Complaints, Kind, Object, Origin, Outcome, Provider, Signature, Step, Stored, Subject,
+};
 use sluice_schema::{Block, Field};
 use sluice_state::encryption::Encryption;
 use sluice_state::{Settings, Store, backend};
@@ -18,7 +20,12 @@ pub struct Builtin {
 }
 
 pub fn catalog() -> Catalog {
-    let kind = |mode, name: &str, fields: Vec<_>| Kind { mode: Some(mode), name: name.into(), version: 0, block: Block::new(fields) };
+    let kind = |mode, name: &str, fields: Vec<_>| Kind {
+        mode: Some(mode),
+        name: name.into(),
+        version: 0,
+        block: Block::new(fields),
+    };
     let function = |name: &str, ty, result| Signature {
         name: name.into(),
         parameters: vec![Parameter { takes_null: true, takes_untyped: true, ..Parameter::of(ty) }],
@@ -26,11 +33,29 @@ pub fn catalog() -> Catalog {
         result,
     };
     let (any, text) = (|| Type::Dynamic, || Type::String);
-    let data = [Field::optional("input", any()), Field::optional("triggers_replace", any()), Field::computed("output", any()), Field::computed("id", text())];
-    let remote = [Field::required("backend", text()), Field::optional("config", any()), Field::optional("defaults", any()), Field::optional("workspace", text()), Field::computed("outputs", any())];
+    let data = [
+        Field::optional("input", any()),
+        Field::optional("triggers_replace", any()),
+        Field::computed("output", any()),
+        Field::computed("id", text()),
+    ];
+    let remote = [
+        Field::required("backend", text()),
+        Field::optional("config", any()),
+        Field::optional("defaults", any()),
+        Field::optional("workspace", text()),
+        Field::computed("outputs", any()),
+    ];
     Catalog::of(
-        vec![kind(Mode::Managed, "terraform_data", data.into()), kind(Mode::Data, "terraform_remote_state", remote.into())],
-        vec![function("encode_tfvars", any(), text()), function("decode_tfvars", text(), any()), function("encode_expr", any(), text())],
+        vec![
+            kind(Mode::Managed, "terraform_data", data.into()),
+            kind(Mode::Data, "terraform_remote_state", remote.into()),
+        ],
+        vec![
+            function("encode_tfvars", any(), text()),
+            function("decode_tfvars", text(), any()),
+            function("encode_expr", any(), text()),
+        ],
     )
 }
 
@@ -51,7 +76,11 @@ fn with(object: &Value, changes: impl IntoIterator<Item = (&'static str, Value)>
 }
 
 fn outcome(value: Value, requires_replace: Vec<Path>) -> Option<Outcome> {
-    Some(Outcome { object: Object { value, private: Vec::new() }, requires_replace, is_legacy: false })
+    Some(Outcome {
+        object: Object { value, private: Vec::new() },
+        requires_replace,
+        is_legacy: false,
+    })
 }
 
 fn told<T>(result: Result<T, Diagnostic>, said: &mut Complaints) -> Option<T> {
@@ -62,10 +91,22 @@ impl Builtin {
     fn remote_outputs(&self, name: &str, config: &Value) -> Result<Value, Diagnostic> {
         let (kind, workspace) = (field(config, "backend"), field(config, "workspace"));
         let settings = Settings::of(&field(config, "config"), None);
-        let backend = backend::open(kind.as_str().unwrap_or_default(), settings, workspace.as_str().unwrap_or("default"), &self.runtime)?;
+        let backend = backend::open(
+            kind.as_str().unwrap_or_default(),
+            settings,
+            workspace.as_str().unwrap_or("default"),
+            &self.runtime,
+        )?;
         let state = Store::new(backend, self.encryption.remote(name)).read()?;
-        let state = state.ok_or_else(|| Diagnostic::error("Unable to find remote state", "The backend holds no state for this workspace. Apply that project first."))?;
-        let mut outputs = std::collections::BTreeMap::from_iter(field(config, "defaults").entries().iter().cloned());
+        let state = state.ok_or_else(|| {
+            Diagnostic::error(
+                "Unable to find remote state",
+                "The backend holds no state for this workspace. Apply that project first.",
+            )
+        })?;
+        let mut outputs = std::collections::BTreeMap::from_iter(
+            field(config, "defaults").entries().iter().cloned(),
+        );
         outputs.extend(state.outputs.into_iter().map(|(name, output)| (name, output.value)));
         Ok(Value::object(outputs))
     }
@@ -78,11 +119,19 @@ impl Provider for Builtin {
 
     fn validate(&self, kind: &Kind, config: &Value, said: &mut Complaints) -> Option<()> {
         let is_set = |it: &&Field| it.is_computed && !field(config, &it.name).is_null();
-        let is_object = |name| Some(field(config, name)).is_some_and(|it| it.is_null() || !it.is_known() || it.ty().is_mapping());
-        let error = match (kind.block.fields.iter().find(is_set), field(config, "backend").as_str()) {
-            (Some(it), _) => Diagnostic::error("Invalid argument", format!("{} is read-only.", it.name)),
+        let is_object = |name| {
+            Some(field(config, name))
+                .is_some_and(|it| it.is_null() || !it.is_known() || it.ty().is_mapping())
+        };
+        let error = match (kind.block.fields.iter().find(is_set), field(config, "backend").as_str())
+        {
+            (Some(it), _) => {
+                Diagnostic::error("Invalid argument", format!("{} is read-only.", it.name))
+            }
             (_, Some(name)) if !backend::KINDS.contains(&name) => backend::unsupported(name),
-            _ if !is_object("config") || !is_object("defaults") => Diagnostic::error("Invalid argument", "config and defaults must be objects."),
+            _ if !is_object("config") || !is_object("defaults") => {
+                Diagnostic::error("Invalid argument", "config and defaults must be objects.")
+            }
             _ => return Some(()),
         };
         told(Err(error), said)
@@ -100,15 +149,22 @@ impl Provider for Builtin {
         Some(object.clone())
     }
 
-    fn plan(&self, _: &Subject, Step { prior, next, .. }: Step, _: &mut Complaints) -> Option<Outcome> {
-        let (input, differs) = (field(next, "input"), |name| field(prior, name) != field(next, name));
+    fn plan(
+        &self,
+        _: &Subject,
+        Step { prior, next, .. }: Step,
+        _: &mut Complaints,
+    ) -> Option<Outcome> {
+        let (input, differs) =
+            (field(next, "input"), |name| field(prior, name) != field(next, name));
         let unknown = Value::unknown(input.ty().clone());
         if next.is_null() {
             outcome(next.clone(), Vec::new())
         } else if prior.is_null() || differs("triggers_replace") {
             let output = if input.is_null() { Value::null(Type::Dynamic) } else { unknown };
             let path = Path(vec![(&Text::from("triggers_replace")).into()]);
-            let planned = with(next, [("id", Value::unknown_not_null(Type::String)), ("output", output)]);
+            let planned =
+                with(next, [("id", Value::unknown_not_null(Type::String)), ("output", output)]);
             outcome(planned, Vec::from_iter((!prior.is_null()).then_some(path)))
         } else {
             outcome(with(next, differs("input").then_some(("output", unknown))), Vec::new())
@@ -116,23 +172,37 @@ impl Provider for Builtin {
     }
 
     fn apply(&self, _: &Subject, Step { next, .. }: Step, _: &mut Complaints) -> Option<Outcome> {
-        let filled = [("output", field(next, "input")), ("id", uuid::Uuid::new_v4().to_string().into())];
+        let filled =
+            [("output", field(next, "input")), ("id", uuid::Uuid::new_v4().to_string().into())];
         let unknown = filled.into_iter().filter(|(name, _)| !field(next, name).is_known());
         outcome(if next.is_null() { next.clone() } else { with(next, unknown) }, Vec::new())
     }
 
     fn import(&self, kind: &Kind, id: &str, _: &mut Complaints) -> Option<Vec<Object>> {
-        Some(vec![Object { value: with(&kind.block.empty(), [("id", id.into())]), private: Vec::new() }])
+        Some(vec![Object {
+            value: with(&kind.block.empty(), [("id", id.into())]),
+            private: Vec::new(),
+        }])
     }
 
     fn adopt(&self, kind: &Kind, origin: Origin, said: &mut Complaints) -> Option<Object> {
         let old = match origin.stored {
-            Stored::Json(text) if origin.kind == "null_resource" => Node::parse(text).ok().and_then(|it| json::read_untyped(&it).ok()),
+            Stored::Json(text) if origin.kind == "null_resource" => {
+                Node::parse(text).ok().and_then(|it| json::read_untyped(&it).ok())
+            }
             _ => None,
         };
-        let unsupported = || Diagnostic::error("Unsupported move between types", "Only a null_resource can become a terraform_data.");
+        let unsupported = || {
+            Diagnostic::error(
+                "Unsupported move between types",
+                "Only a null_resource can become a terraform_data.",
+            )
+        };
         let old = told(old.ok_or_else(unsupported), said)?;
-        let value = with(&kind.block.empty(), [("id", field(&old, "id")), ("triggers_replace", field(&old, "triggers"))]);
+        let value = with(
+            &kind.block.empty(),
+            [("id", field(&old, "id")), ("triggers_replace", field(&old, "triggers"))],
+        );
         Some(Object { value, private: Vec::new() })
     }
 

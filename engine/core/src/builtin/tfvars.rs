@@ -68,7 +68,9 @@ impl Page {
     fn finish(mut self) -> String {
         self.break_line();
         let (mut lines, mut open) = (Vec::new(), Vec::<isize>::new());
-        let width = |it: &Line| it.key.as_deref().filter(|_| it.opened == 0).map(|key| graphemes(key).count());
+        let width = |it: &Line| {
+            it.key.as_deref().filter(|_| it.opened == 0).map(|key| graphemes(key).count())
+        };
         for run in self.done.chunk_by(|a, b| width(a).and(width(b)).is_some()) {
             let widest = run.iter().filter_map(width).max().unwrap_or(0);
             for line in run {
@@ -78,7 +80,8 @@ impl Page {
                     closed -= last;
                 }
                 let padding = " ".repeat(width(line).map_or(0, |own| widest - own));
-                let key = line.key.as_ref().map(|key| format!("{key}{padding} = ")).unwrap_or_default();
+                let key =
+                    line.key.as_ref().map(|key| format!("{key}{padding} = ")).unwrap_or_default();
                 lines.push(format!("{}{key}{}", "  ".repeat(open.len()), line.rest));
                 open.extend((line.opened > 0).then_some(line.opened));
             }
@@ -94,7 +97,10 @@ pub fn encode_expression(value: &Value) -> String {
 }
 
 pub fn encode(object: &Value) -> Result<String> {
-    if object.is_null() || !object.ty().is_mapping() || !object.entries().iter().all(|it| is_identifier(&it.0)) {
+    if object.is_null()
+        || !object.ty().is_mapping()
+        || !object.entries().iter().all(|it| is_identifier(&it.0))
+    {
         fail!("it needs an object whose keys are names of variables");
     }
     let mut page = Page::default();
@@ -110,6 +116,8 @@ pub fn decode(text: &str) -> Result<Value> {
     if !body.blocks.is_empty() {
         fail!("it may hold only arguments, and no blocks");
     }
-    let entries = body.attributes.iter().map(|it| Ok((it.name.text.clone(), constant(&it.value).map_err(|why| Error::new(&why[0].detail))?)));
+    let entries = body.attributes.iter().map(|it| {
+        Ok((it.name.text.clone(), constant(&it.value).map_err(|why| Error::new(&why[0].detail))?))
+    });
     entries.collect::<Result<Vec<_>>>().map(Value::object)
 }

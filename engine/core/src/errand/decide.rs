@@ -9,6 +9,7 @@ use super::Errand;
 use crate::object::Object;
 use crate::{Action, Change, Outcome};
 
+pub const BY_TRIGGERS: &str = "replace_by_triggers";
 const INVALID: &str = "Provider produced invalid plan";
 
 /// Why a replacement is asked for, whatever the provider says.
@@ -16,7 +17,9 @@ pub type Forced = Option<&'static str>;
 
 /// A provider does not tell an attribute from a key.
 fn find(value: &Value, path: &[PathStep]) -> Option<Value> {
-    let Some((step, rest)) = path.split_first().filter(|_| value.is_known()) else { return Some(value.clone()) };
+    let Some((step, rest)) = path.split_first().filter(|_| value.is_known()) else {
+        return Some(value.clone());
+    };
     let other = match step {
         PathStep::Attribute(name) => PathStep::Index(name.into()),
         PathStep::Index(key) => key.as_text().map_or(step.clone(), PathStep::from),
@@ -26,23 +29,36 @@ fn find(value: &Value, path: &[PathStep]) -> Option<Value> {
 
 impl Errand<'_> {
     /// `config` has been validated.
-    pub fn decide(&self, config: &Value, object: Option<&Object>, forced: Forced, creates_first: bool) -> Outcome<Change> {
+    pub fn decide(
+        &self,
+        config: &Value,
+        object: Option<&Object>,
+        forced: Forced,
+        creates_first: bool,
+    ) -> Outcome<Change> {
         let (schema, sound) = (&self.kind().block, object.filter(|it| !it.is_tainted));
         let prior = sound.map_or(schema.null(), |it| it.value.clone());
         let wanted = self.ignoring(&prior, config, |prior| schema.as_config(prior));
-        let (bare_prior, sensitive) = (prior.unmarked_deep(), wanted.paths_marked(Marks::SENSITIVE));
-        let mut planned = self.plan(&bare_prior, &wanted.unmarked_deep(), sound.map_or(&[], |it| &it.private))?;
+        let (bare_prior, sensitive) =
+            (prior.unmarked_deep(), wanted.paths_marked(Marks::SENSITIVE));
+        let mut planned =
+            self.plan(&bare_prior, &wanted.unmarked_deep(), sound.map_or(&[], |it| &it.private))?;
         if planned.is_legacy {
             planned.object.value = self.ignoring(&bare_prior, &planned.object.value, Value::clone);
         }
         let replace_paths = self.replace_paths(&bare_prior, &planned)?;
         let reason = match object {
-            Some(object) if object.is_tainted => Some("replace_because_tainted"),
-            Some(_) => forced.or((!replace_paths.is_empty()).then_some("replace_because_cannot_update")),
+            Some(object) if object.is_tainted => {
+                forced.filter(|it| *it == BY_TRIGGERS).or(Some("replace_because_tainted"))
+            }
+            Some(_) => {
+                forced.or((!replace_paths.is_empty()).then_some("replace_because_cannot_update"))
+            }
             None => None,
         };
         if sound.is_some() && reason.is_some() {
-            planned = self.plan(&schema.null(), &config.unmarked_deep(), &planned.object.private)?;
+            planned =
+                self.plan(&schema.null(), &config.unmarked_deep(), &planned.object.private)?;
         }
         let after = schema.mark(&planned.object.value.marked_at(&sensitive, Marks::SENSITIVE));
         let is_same = || {
@@ -57,14 +73,21 @@ impl Errand<'_> {
             _ => Action::Update,
         };
         let before = object.map_or(prior, |it| it.value.clone());
-        Ok(Change { reason, replace_paths, private: planned.object.private, ..self.change(action, before, after) })
+        Ok(Change {
+            reason,
+            replace_paths,
+            private: planned.object.private,
+            ..self.change(action, before, after)
+        })
     }
 
     /// `value`, with what `ignore_changes` keeps of `prior`.
     fn ignoring(&self, prior: &Value, value: &Value, whole: impl Fn(&Value) -> Value) -> Value {
         match self.block.map(|it| &it.lifecycle.ignored).filter(|_| !prior.is_null()) {
             Some(Ignored::All) => whole(prior),
-            Some(Ignored::Paths(paths)) => paths.iter().fold(value.clone(), |value, (path, _)| keep_prior(prior, &value, path)),
+            Some(Ignored::Paths(paths)) => {
+                paths.iter().fold(value.clone(), |value, (path, _)| keep_prior(prior, &value, path))
+            }
             _ => value.clone(),
         }
     }
@@ -92,7 +115,10 @@ impl Errand<'_> {
                 (Some(old), Some(new)) => old.equals(&new) != Some(true),
                 (Some(only), None) | (None, Some(only)) => !only.is_null(),
                 (None, None) => {
-                    let why = Error { path: path.clone(), ..Error::new("it asks for a replacement for what is not there") };
+                    let why = Error {
+                        path: path.clone(),
+                        ..Error::new("it asks for a replacement for what is not there")
+                    };
                     return Err(self.blame(INVALID, &why).into());
                 }
             };

@@ -4,7 +4,7 @@ mod decide;
 
 use std::sync::Arc;
 
-pub use decide::Forced;
+pub use decide::{BY_TRIGGERS, Forced};
 use sluice_module::Resource;
 use sluice_provider::{Complaint, Complaints, Kind, Origin, Provider, Step, Stored, Subject};
 use sluice_schema::Block;
@@ -28,7 +28,12 @@ pub struct Errand<'a> {
 }
 
 /// Places each complaint in `body`, passes on the warnings, and gives the errors.
-pub fn sort_out(said: Complaints, place: Option<(&Body, Span)>, subject: &dyn ToString, control: &Control) -> Outcome {
+pub fn sort_out(
+    said: Complaints,
+    place: Option<(&Body, Span)>,
+    subject: &dyn ToString,
+    control: &Control,
+) -> Outcome {
     let mut errors = Vec::new();
     for Complaint { mut diagnostic, path } in said {
         diagnostic.span = place.map(|(body, whole)| Block::locate(body, &path).unwrap_or(whole));
@@ -45,7 +50,14 @@ impl<'a> Errand<'a> {
             subject.meta = Some(crate::builtin::reader_name(&slot.instance));
         }
         let (address, provider) = (declared.provider.clone(), run.pool.get(&declared.provider)?);
-        Ok(Self { control: run.control, slot, block: Some(declared.block), address, subject, provider })
+        Ok(Self {
+            control: run.control,
+            slot,
+            block: Some(declared.block),
+            address,
+            subject,
+            provider,
+        })
     }
 
     /// For an object that may have no block. `address` is its provider, if so.
@@ -55,7 +67,14 @@ impl<'a> Errand<'a> {
         }
         let kind = run.project.providers.kind(&address.source, &slot.instance.resource)?;
         let (subject, provider) = (Subject { kind, meta: None }, run.pool.get(address)?);
-        Ok(Self { control: run.control, slot, block: None, address: address.clone(), subject, provider })
+        Ok(Self {
+            control: run.control,
+            slot,
+            block: None,
+            address: address.clone(),
+            subject,
+            provider,
+        })
     }
 
     pub fn kind(&self) -> &Kind {
@@ -75,39 +94,73 @@ impl<'a> Errand<'a> {
     /// The provider has broken the protocol.
     pub fn blame(&self, summary: &str, why: &sluice_value::Error) -> Diagnostic {
         let place = if why.path.is_empty() { String::new() } else { format!("At {}, ", why.path) };
-        self.error(summary, format!("{place}{}. This is a bug in {}: report it there.", why.message, self.address.source))
+        self.error(
+            summary,
+            format!(
+                "{place}{}. This is a bug in {}: report it there.",
+                why.message, self.address.source
+            ),
+        )
     }
 
     /// The answer, which there may be beside errors.
-    pub fn try_ask<T>(&self, call: impl FnOnce(&dyn Provider, &mut Complaints) -> Option<T>) -> (Option<T>, Outcome) {
+    pub fn try_ask<T>(
+        &self,
+        call: impl FnOnce(&dyn Provider, &mut Complaints) -> Option<T>,
+    ) -> (Option<T>, Outcome) {
         let mut said = Vec::new();
         let answer = call(&*self.provider, &mut said);
-        (answer, sort_out(said, self.block.map(|it| (&*it.body, it.span)), &self.slot, self.control))
+        (
+            answer,
+            sort_out(said, self.block.map(|it| (&*it.body, it.span)), &self.slot, self.control),
+        )
     }
 
     fn ask<T>(&self, call: impl FnOnce(&dyn Provider, &mut Complaints) -> Option<T>) -> Outcome<T> {
         let (answer, outcome) = self.try_ask(call);
-        outcome.and_then(|()| answer.ok_or_else(|| self.error("The provider failed", "It gave no reason.").into()))
+        outcome.and_then(|()| {
+            answer.ok_or_else(|| self.error("The provider failed", "It gave no reason.").into())
+        })
     }
 
     pub fn change(&self, action: Action, before: Value, after: Value) -> Change {
         let (provider, kind) = (self.address.clone(), self.subject.kind.clone());
-        Change { provider, kind, action, reason: None, before, after, replace_paths: Vec::new(), private: Vec::new(), importing: None }
+        Change {
+            provider,
+            kind,
+            action,
+            reason: None,
+            before,
+            after,
+            replace_paths: Vec::new(),
+            private: Vec::new(),
+            importing: None,
+        }
     }
 
     pub fn record(&self, object: &Object) -> Outcome<Arc<Record>> {
-        Ok(object.record(&self.address, self.kind()).map_err(|why| self.blame("The object cannot be stored", &why))?)
+        Ok(object
+            .record(&self.address, self.kind())
+            .map_err(|why| self.blame("The object cannot be stored", &why))?)
     }
 
     pub fn decode(&self, record: &Record) -> Outcome<Object> {
-        let value = stored_value(record, self.kind()).map_err(|why| self.error("Unreadable object in the state", format!("{why}.")))?;
+        let value = stored_value(record, self.kind())
+            .map_err(|why| self.error("Unreadable object in the state", format!("{why}.")))?;
         Ok(Object::of(record, value))
     }
 
     pub fn validate(&self, config: &Value) -> Outcome {
         let schema = &self.kind().block;
-        if let Some(path) = config.paths_marked(Marks::EPHEMERAL).iter().find(|it| !schema.is_write_only(it)) {
-            return Err(self.error("Invalid use of ephemeral value", format!("{path} is stored, so its value cannot be ephemeral.")).into());
+        if let Some(path) =
+            config.paths_marked(Marks::EPHEMERAL).iter().find(|it| !schema.is_write_only(it))
+        {
+            return Err(self
+                .error(
+                    "Invalid use of ephemeral value",
+                    format!("{path} is stored, so its value cannot be ephemeral."),
+                )
+                .into());
         }
         self.ask(|it, said| it.validate(self.kind(), &config.unmarked_deep(), said))
     }
@@ -126,14 +179,24 @@ impl<'a> Errand<'a> {
         let (value, private) = match former {
             Some(former) => {
                 let provider = record.provider.source.as_stored().to_string();
-                let origin = Origin { provider, kind: former, version, stored, private: &record.private };
-                self.ask(|it, said| it.adopt(kind, origin, said)).map(|it| (it.value, it.private))?
+                let origin =
+                    Origin { provider, kind: former, version, stored, private: &record.private };
+                self.ask(|it, said| it.adopt(kind, origin, said))
+                    .map(|it| (it.value, it.private))?
             }
             None if version > kind.version => {
-                let detail = format!("A newer {} stored it. Use that version, or a later one.", self.address.source);
-                return Err(self.error("Resource instance managed by newer provider version", detail).into());
+                let detail = format!(
+                    "A newer {} stored it. Use that version, or a later one.",
+                    self.address.source
+                );
+                return Err(self
+                    .error("Resource instance managed by newer provider version", detail)
+                    .into());
             }
-            None => (self.ask(|it, said| it.upgrade(kind, version, stored, said))?, record.private.clone()),
+            None => (
+                self.ask(|it, said| it.upgrade(kind, version, stored, said))?,
+                record.private.clone(),
+            ),
         };
         let identity = record.identity.clone().filter(|_| former.is_none());
         Ok(Object { private, identity, ..Object::of(record, with_marks(&value, record, kind)) })
@@ -151,11 +214,21 @@ impl<'a> Errand<'a> {
     /// `None` if it is gone.
     pub fn refresh(&self, object: &Object) -> Outcome<Option<Object>> {
         self.say(&format!("Refreshing state...{}", label(&object.value)));
-        let bare = sluice_provider::Object { value: object.value.unmarked_deep(), private: object.private.clone() };
-        let (read, schema) = (self.ask(|it, said| it.read(&self.subject, &bare, said))?, &self.kind().block);
+        let bare = sluice_provider::Object {
+            value: object.value.unmarked_deep(),
+            private: object.private.clone(),
+        };
+        let (read, schema) =
+            (self.ask(|it, said| it.read(&self.subject, &bare, said))?, &self.kind().block);
         self.check_storable(&read.value)?;
-        let value = schema.with_empty_blocks(&read.value).marked_at(&object.value.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE);
-        Ok((!value.is_null()).then(|| Object { value: schema.mark(&value), private: read.private, ..object.clone() }))
+        let value = schema
+            .with_empty_blocks(&read.value)
+            .marked_at(&object.value.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE);
+        Ok((!value.is_null()).then(|| Object {
+            value: schema.mark(&value),
+            private: read.private,
+            ..object.clone()
+        }))
     }
 
     pub fn import(&self, id: &str) -> Outcome<Object> {
@@ -163,39 +236,64 @@ impl<'a> Errand<'a> {
         let mut found = self.ask(|it, said| it.import(self.kind(), id, said))?;
         found.retain(|it| !it.value.is_null());
         if found.len() > 1 {
-            return Err(self.error("Cannot import", format!("The id {id:?} stands for several objects.")).into());
+            return Err(self
+                .error("Cannot import", format!("The id {id:?} stands for several objects."))
+                .into());
         }
-        let object = found.pop().map(|it| self.refresh(&Object::new(it.value, it.private))).transpose()?;
-        let detail = format!("The provider finds no object with the id {id:?}. Check the id, and the provider's account and region.");
-        Ok(object.flatten().ok_or_else(|| self.error("Cannot import non-existent remote object", detail))?)
+        let object =
+            found.pop().map(|it| self.refresh(&Object::new(it.value, it.private))).transpose()?;
+        let detail = format!(
+            "The provider finds no object with the id {id:?}. Check the id, and the provider's account and region."
+        );
+        Ok(object
+            .flatten()
+            .ok_or_else(|| self.error("Cannot import non-existent remote object", detail))?)
     }
 
     pub fn read_data(&self, config: &Value) -> Outcome<Object> {
         self.validate(config)?;
         self.say("Reading...");
-        let read = || self.ask(|it, said| it.read_data(&self.subject, &config.unmarked_deep(), said));
+        let read =
+            || self.ask(|it, said| it.read_data(&self.subject, &config.unmarked_deep(), said));
         let (value, time) = self.control.timed(self.slot.to_string(), "reading", read);
         let value = value?;
         if value.is_null() {
-            return Err(self.blame("Provider produced null object", &sluice_value::Error::new("the data source has no value")).into());
+            return Err(self
+                .blame(
+                    "Provider produced null object",
+                    &sluice_value::Error::new("the data source has no value"),
+                )
+                .into());
         }
         self.check_storable(&value)?;
-        let value = self.kind().block.mark(&value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE));
+        let value = self
+            .kind()
+            .block
+            .mark(&value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE));
         self.say(&format!("Read complete after {time}{}", label(&value)));
         Ok(Object::new(value, Vec::new()))
     }
 
     pub fn plan_delete(&self, object: &Object) -> Outcome<Change> {
-        if self.block.is_some_and(|it| it.lifecycle.prevent_destroy) && self.slot.deposed.is_none() {
+        if self.block.is_some_and(|it| it.lifecycle.prevent_destroy) && self.slot.deposed.is_none()
+        {
             return Err(self.protected());
         }
         let (prior, null) = (object.value.unmarked_deep(), self.kind().block.null());
         let step = Step { prior: &prior, next: &null, config: &null, private: &object.private };
         let planned = self.ask(|it, said| it.plan(&self.subject, step, said))?.object;
         if !planned.value.is_null() {
-            return Err(self.blame("Provider produced invalid plan", &sluice_value::Error::new("it plans to keep what is to be destroyed")).into());
+            return Err(self
+                .blame(
+                    "Provider produced invalid plan",
+                    &sluice_value::Error::new("it plans to keep what is to be destroyed"),
+                )
+                .into());
         }
-        Ok(Change { private: planned.private, ..self.change(Action::Delete, object.value.clone(), null) })
+        Ok(Change {
+            private: planned.private,
+            ..self.change(Action::Delete, object.value.clone(), null)
+        })
     }
 
     pub fn protected(&self) -> Vec<Diagnostic> {

@@ -10,25 +10,42 @@ use sluice_value::Text;
 
 use crate::{Outcome, unless};
 
-pub(crate) fn block_in<'a>(module: &'a Module, source: &ProviderSource, alias: &Option<Text>) -> Option<&'a ProviderConfig> {
-    let fits = |it: &&ProviderConfig| it.name.alias == *alias && module.provider_source(&it.name.local) == *source;
+pub(crate) fn block_in<'a>(
+    module: &'a Module,
+    source: &ProviderSource,
+    alias: &Option<Text>,
+) -> Option<&'a ProviderConfig> {
+    let fits = |it: &&ProviderConfig| {
+        it.name.alias == *alias && module.provider_source(&it.name.local) == *source
+    };
     module.providers.values().find(fits)
 }
 
 /// What the caller passes, or else the module's own, or else the caller's default one.
-pub fn bind(tree: &Tree, mut branch: usize, name: &ProviderName) -> Result<ProviderAddress, Diagnostic> {
-    let (source, mut alias) = (tree.0[branch].module.provider_source(&name.local), name.alias.clone());
+pub fn bind(
+    tree: &Tree,
+    mut branch: usize,
+    name: &ProviderName,
+) -> Result<ProviderAddress, Diagnostic> {
+    let (source, mut alias) =
+        (tree.0[branch].module.provider_source(&name.local), name.alias.clone());
     loop {
         let (module, call) = (&tree.0[branch].module, tree.call_of(branch));
         let mut passed = call.iter().flat_map(|it| it.1.providers.iter().flatten());
-        let passed = passed.find(|it| it.0.alias == alias && module.provider_source(&it.0.local) == source);
-        let is_here = block_in(module, &source, &alias).is_some() || (branch == 0 && alias.is_none());
+        let passed =
+            passed.find(|it| it.0.alias == alias && module.provider_source(&it.0.local) == source);
+        let is_here =
+            block_in(module, &source, &alias).is_some() || (branch == 0 && alias.is_none());
         (branch, alias) = match (call, passed) {
             (Some((caller, _)), Some((_, outer, _))) => (caller, outer.alias.clone()),
-            _ if is_here => return Ok(ProviderAddress { module: tree.0[branch].path.clone(), source, alias }),
+            _ if is_here => {
+                return Ok(ProviderAddress { module: tree.0[branch].path.clone(), source, alias });
+            }
             (Some((caller, _)), _) if alias.is_none() => (caller, None),
             _ => {
-                let detail = format!("{name} is not configured. Add its provider block, and pass it on in providers of each module block.");
+                let detail = format!(
+                    "{name} is not configured. Add its provider block, and pass it on in providers of each module block."
+                );
                 return Err(Diagnostic::error("Provider configuration not present", detail));
             }
         };
@@ -36,10 +53,14 @@ pub fn bind(tree: &Tree, mut branch: usize, name: &ProviderName) -> Result<Provi
 }
 
 /// With the constraints on each. The built-in one is left out.
-pub fn required_providers(tree: &Tree, state: Option<&State>) -> BTreeMap<ProviderSource, Vec<Wanted>> {
+pub fn required_providers(
+    tree: &Tree,
+    state: Option<&State>,
+) -> BTreeMap<ProviderSource, Vec<Wanted>> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
     for module in tree.0.iter().map(|it| &it.module) {
-        let declared = module.settings.providers.iter().map(|(local, it)| (local, it.version.as_ref()));
+        let declared =
+            module.settings.providers.iter().map(|(local, it)| (local, it.version.as_ref()));
         let configured = module.providers.values().map(|it| (&it.name.local, it.version.as_ref()));
         let used = module.resources.values().map(|it| (&it.provider.local, None));
         for (local, wanted) in declared.chain(configured).chain(used) {
@@ -60,12 +81,19 @@ pub(crate) fn check_calls(tree: &Tree) -> Outcome {
     let mut errors = Vec::new();
     for (branch, module) in tree.0.iter().map(|it| &it.module).enumerate() {
         let Some((caller, call)) = tree.call_of(branch) else { continue };
-        let mut fail = |detail: String| errors.push(Diagnostic::error("Invalid providers for module", detail).at(call.span));
+        let mut fail = |detail: String| {
+            errors.push(Diagnostic::error("Invalid providers for module", detail).at(call.span))
+        };
         let passed = call.providers.as_deref().unwrap_or_default();
         for (inner, outer, _) in passed {
-            let (ours, theirs) = (tree.0[caller].module.provider_source(&outer.local), module.provider_source(&inner.local));
+            let (ours, theirs) = (
+                tree.0[caller].module.provider_source(&outer.local),
+                module.provider_source(&inner.local),
+            );
             if ours != theirs {
-                fail(format!("{outer} is {ours}, and the module's {inner} is {theirs}. Give both the same source in required_providers."));
+                fail(format!(
+                    "{outer} is {ours}, and the module's {inner} is {theirs}. Give both the same source in required_providers."
+                ));
             }
         }
         for alias in module.settings.providers.values().flat_map(|it| &it.aliases) {
@@ -73,12 +101,22 @@ pub(crate) fn check_calls(tree: &Tree) -> Outcome {
                 fail(format!("The module needs {alias}. Pass it in providers."));
             }
         }
-        for own in module.providers.values().filter(|it| it.body.attributes.len() + it.body.blocks.len() > 0) {
-            let mut calls = std::iter::successors(Some((caller, call)), |it| tree.call_of(it.0)).map(|it| it.1);
+        for own in module
+            .providers
+            .values()
+            .filter(|it| it.body.attributes.len() + it.body.blocks.len() > 0)
+        {
+            let mut calls =
+                std::iter::successors(Some((caller, call)), |it| tree.call_of(it.0)).map(|it| it.1);
             if passed.iter().any(|it| it.0 == own.name) {
                 fail(format!("The module configures {} itself, so it cannot be passed.", own.name));
-            } else if calls.any(|it| !matches!(it.repetition, Repetition::Once) || !it.depends_on.is_empty()) {
-                fail(format!("The module configures {} itself, so neither it nor a caller may have count, for_each, enabled or depends_on.", own.name));
+            } else if calls
+                .any(|it| !matches!(it.repetition, Repetition::Once) || !it.depends_on.is_empty())
+            {
+                fail(format!(
+                    "The module configures {} itself, so neither it nor a caller may have count, for_each, enabled or depends_on.",
+                    own.name
+                ));
             }
         }
     }

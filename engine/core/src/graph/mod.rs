@@ -30,6 +30,7 @@ pub struct Graph<'a> {
     /// By branch.
     pub modules: Vec<Members>,
     pub providers: BTreeMap<Arc<ProviderAddress>, Id>,
+    pub orphans: BTreeMap<Instance, Id>,
 }
 
 #[derive(Default)]
@@ -58,6 +59,8 @@ pub enum Node<'a> {
     Check(&'a Check),
     Provider(Arc<ProviderAddress>, Option<&'a ProviderConfig>),
     Resource(Box<Declared<'a>>),
+    /// A block that only the state has. Only a plan's graph has these.
+    Orphan(Instance),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,8 +96,6 @@ pub struct Declared<'a> {
     pub address: Instance,
     pub provider: Arc<ProviderAddress>,
     pub subject: Subject,
-    /// Its own, or that of something that depends on it.
-    pub create_before_destroy: bool,
     /// Every resource that it depends on, however indirectly.
     pub ancestors: Arc<[Id]>,
     /// The same, as the state names them.
@@ -108,6 +109,10 @@ impl Declared<'_> {
         self.address.resource.mode == Mode::Managed
     }
 
+    pub fn creates_first(&self) -> bool {
+        self.block.lifecycle.create_before_destroy == Some(true)
+    }
+
     pub fn has_conditions(&self) -> bool {
         let lifecycle = &self.block.lifecycle;
         !(lifecycle.preconditions.is_empty() && lifecycle.postconditions.is_empty())
@@ -116,16 +121,36 @@ impl Declared<'_> {
 
 impl<'a> Graph<'a> {
     /// `state` adds the providers that only its objects need.
-    pub fn new(project: &'a Project, state: &State, warn: &dyn Fn(Diagnostic)) -> Outcome<Self> {
+    pub fn new(
+        project: &'a Project,
+        state: &State,
+        is_plan: bool,
+        warn: &dyn Fn(Diagnostic),
+    ) -> Outcome<Self> {
         let tree = &project.tree;
         check_support(tree).and_then(|()| binding::check_calls(tree))?;
-        let mut graph = Self { tree, vertices: Vec::new(), modules: Vec::new(), providers: BTreeMap::new() };
+        let mut graph = Self {
+            tree,
+            vertices: Vec::new(),
+            modules: Vec::new(),
+            providers: BTreeMap::new(),
+            orphans: BTreeMap::new(),
+        };
         crate::all((0..tree.0.len()).map(|branch| graph.add_module(project, branch)))?;
-        for stored in BTreeSet::from_iter(state.objects.values().map(|it| &it.provider)) {
-            graph.provider(ProviderAddress { source: project.providers.named(&stored.source), ..(**stored).clone() });
+        for (block, stored) in BTreeSet::from_iter(
+            state.objects.iter().map(|(slot, it)| (slot.instance.block(), &it.provider)),
+        ) {
+            let provider = graph.provider(ProviderAddress {
+                source: project.providers.named(&stored.source),
+                ..(**stored).clone()
+            });
+            if is_plan && graph.declared(&block).is_none() {
+                graph.add_orphan(block, provider.map(|it| it.1));
+            }
         }
         uses::connect(&mut graph, project, warn)?;
-        let order = schedule::sort(&graph.edges()).map_err(|cycle| cycle_error(cycle.iter().map(|id| graph.name(*id))))?;
+        let order = schedule::sort(&graph.edges())
+            .map_err(|cycle| cycle_error(cycle.iter().map(|id| graph.name(*id))))?;
         ancestry::trace(&mut graph, &order);
         Ok(graph)
     }
@@ -143,17 +168,25 @@ impl<'a> Graph<'a> {
         }
         let branch = self.tree.find(address.module.iter())?;
         let block = binding::block_in(&self.tree.0[branch].module, &address.source, &address.alias);
-        let address = (block.is_some() || (branch == 0 && address.alias.is_none())).then(|| Arc::new(address))?;
+        let address = (block.is_some() || (branch == 0 && address.alias.is_none()))
+            .then(|| Arc::new(address))?;
         let id = self.add(branch, Node::Provider(address.clone(), block));
         self.providers.insert(address.clone(), id);
         Some((address, id))
     }
 
     fn add_module(&mut self, project: &Project, branch: usize) -> Outcome {
-        let (module, start): (&Module, _) = (&self.tree.0[branch].module, self.add(branch, Node::Start));
+        let (module, start): (&Module, _) =
+            (&self.tree.0[branch].module, self.add(branch, Node::Start));
         self.modules.push(Members { start, ..Members::default() });
-        let variables = module.variables.iter().map(|(name, it)| (Reference::Variable(name.clone()), Node::Variable(it)));
-        let locals = module.locals.iter().map(|(name, it)| (Reference::Local(name.clone()), Node::Local(it)));
+        let variables = module
+            .variables
+            .iter()
+            .map(|(name, it)| (Reference::Variable(name.clone()), Node::Variable(it)));
+        let locals = module
+            .locals
+            .iter()
+            .map(|(name, it)| (Reference::Local(name.clone()), Node::Local(it)));
         for (name, node) in variables.chain(locals) {
             let id = self.add(branch, node);
             self.modules[branch].named.insert(name, id);
@@ -170,11 +203,13 @@ impl<'a> Graph<'a> {
         }
         let end = self.add(branch, Node::End);
         self.modules[branch].end = end;
-        let members = (start + 1..end).filter(|id| !matches!(self.vertices[*id].node, Node::Provider(..)));
+        let members =
+            (start + 1..end).filter(|id| !matches!(self.vertices[*id].node, Node::Provider(..)));
         let members = Vec::from_iter(members.map(|id| Need::new(id, Cause::Setting)));
         self.vertices[end].needs.extend(members);
         if let Some((caller, call)) = self.tree.call_of(branch) {
-            let Members { start: outer_start, end: outer_end, named, .. } = &mut self.modules[caller];
+            let Members { start: outer_start, end: outer_end, named, .. } =
+                &mut self.modules[caller];
             named.insert(Reference::Module(call.name.clone()), end);
             self.vertices[start].needs.push(Need::new(*outer_start, Cause::Setting));
             self.vertices[*outer_end].needs.push(Need::new(end, Cause::Setting));
@@ -182,20 +217,44 @@ impl<'a> Graph<'a> {
         unless(errors)
     }
 
+    fn add_orphan(&mut self, block: Instance, provider: Option<Id>) {
+        let branch = self.tree.find(block.module.iter().map(|it| &it.0));
+        let id = self
+            .orphans
+            .get(&block)
+            .copied()
+            .unwrap_or_else(|| self.add(branch.unwrap_or(0), Node::Orphan(block.clone())));
+        self.vertices[id].needs.extend(provider.map(|it| Need::new(it, Cause::Setting)));
+        if let Some(branch) = branch {
+            self.vertices[self.modules[branch].end].needs.push(Need::new(id, Cause::Setting));
+        }
+        self.orphans.insert(block, id);
+    }
+
     fn add_resource(&mut self, project: &Project, branch: usize, block: &'a Resource) -> Outcome {
         let bound = binding::bind(self.tree, branch, &block.provider)?;
-        let (provider, provider_id) = self.provider(bound).expect("it was bound to one that exists");
+        let (provider, provider_id) =
+            self.provider(bound).expect("it was bound to one that exists");
         let module = &self.tree.0[branch].module;
-        let meta = module.settings.provider_meta.iter().find(|it| module.provider_source(&it.labels[0]) == provider.source);
+        let meta = module
+            .settings
+            .provider_meta
+            .iter()
+            .find(|it| module.provider_source(&it.labels[0]) == provider.source);
         let meta = meta.zip(project.providers.catalog(&provider.source)?.meta.as_ref());
-        let meta = meta.map(|(block, schema)| schema.decode(&block.body, &sluice_eval::Constant)).transpose()?;
+        let meta = meta
+            .map(|(block, schema)| schema.decode(&block.body, &sluice_eval::Constant))
+            .transpose()?;
         let declared = Declared {
             id: self.vertices.len(),
             block,
-            address: Instance { module: self.tree.0[branch].address().modules, resource: block.name.clone(), key: Key::None },
+            address: Instance {
+                module: self.tree.0[branch].address().modules,
+                resource: block.name.clone(),
+                key: Key::None,
+            },
             subject: Subject { kind: project.providers.kind(&provider.source, &block.name)?, meta },
             provider,
-            create_before_destroy: block.lifecycle.create_before_destroy == Some(true),
             ancestors: [].into(),
             dependencies: [].into(),
             awaited: Vec::new(),
@@ -211,7 +270,24 @@ impl<'a> Graph<'a> {
     }
 
     pub fn resource(&self, id: Id) -> Option<&Declared<'a>> {
-        if let Node::Resource(declared) = &self.vertices.get(id)?.node { Some(declared) } else { None }
+        if let Node::Resource(declared) = &self.vertices.get(id)?.node {
+            Some(declared)
+        } else {
+            None
+        }
+    }
+
+    /// The address of a resource block, be it declared or an orphan.
+    pub fn block(&self, id: Id) -> Option<&Instance> {
+        match &self.vertices.get(id)?.node {
+            Node::Resource(declared) => Some(&declared.address),
+            Node::Orphan(block) => Some(block),
+            _ => None,
+        }
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (Id, &Instance)> {
+        (0..self.vertices.len()).filter_map(|id| Some((id, self.block(id)?)))
     }
 
     pub fn resources(&self) -> impl Iterator<Item = &Declared<'a>> {
@@ -221,7 +297,9 @@ impl<'a> Graph<'a> {
     /// The block that an instance belongs to.
     pub fn declared(&self, instance: &Instance) -> Option<&Declared<'a>> {
         let branch = self.tree.find(instance.module.iter().map(|it| &it.0))?;
-        self.resource(*self.modules[branch].named.get(&Reference::Resource(instance.resource.clone()))?)
+        self.resource(
+            *self.modules[branch].named.get(&Reference::Resource(instance.resource.clone()))?,
+        )
     }
 
     pub fn module(&self, branch: usize) -> &'a Module {
@@ -236,8 +314,11 @@ impl<'a> Graph<'a> {
             Node::Local(it) => format!("local.{}", it.name),
             Node::Output(it) => format!("output.{}", it.name),
             Node::Check(it) => format!("check.{}", it.name),
-            Node::Provider(it, _) => ProviderAddress { module: Vec::new(), ..(**it).clone() }.to_string(),
+            Node::Provider(it, _) => {
+                ProviderAddress { module: Vec::new(), ..(**it).clone() }.to_string()
+            }
             Node::Resource(it) => it.block.name.to_string(),
+            Node::Orphan(it) => it.resource.to_string(),
         }
     }
 
@@ -250,7 +331,13 @@ impl<'a> Graph<'a> {
 pub fn cycle_error(names: impl Iterator<Item = String>) -> Diagnostic {
     let mut names = Vec::from_iter(names.filter(|it| !it.is_empty()));
     names.dedup();
-    Diagnostic::error("Cycle", format!("Each of these needs the next, and the last needs the first: {}.", names.join(", ")))
+    Diagnostic::error(
+        "Cycle",
+        format!(
+            "Each of these needs the next, and the last needs the first: {}.",
+            names.join(", ")
+        ),
+    )
 }
 
 /// The body of a provider that has no block.

@@ -99,7 +99,10 @@ pub fn walk<'a>(
 ) -> Outcome {
     let (dependents, woken) = (dependents(needs, is_wanted), Condvar::new());
     let board = Mutex::new(Board {
-        ready: (0..needs.len()).filter(|id| is_wanted[*id] && needs[*id].is_empty()).map(|id| (id, None)).collect(),
+        ready: (0..needs.len())
+            .filter(|id| is_wanted[*id] && needs[*id].is_empty())
+            .map(|id| (id, None))
+            .collect(),
         waits: needs.iter().map(|it| it.len().max(1)).collect(),
         has_failed: vec![false; needs.len()],
         running: 0,
@@ -120,7 +123,11 @@ pub fn walk<'a>(
             drop(held);
             let task = || job.map_or_else(|| open(id), |job| job().map(|()| Vec::new()));
             let outcome = catch_unwind(AssertUnwindSafe(task)).unwrap_or_else(|_| {
-                Err(Diagnostic::error("Internal error", "The engine has a bug. Please report the message above.").into())
+                Err(Diagnostic::error(
+                    "Internal error",
+                    "The engine has a bug. Please report the message above.",
+                )
+                .into())
             });
             held = locked(&board);
             held.running -= 1;
@@ -129,14 +136,19 @@ pub fn walk<'a>(
     };
     std::thread::scope(|scope| {
         // If the system has no more threads to give, fewer will do.
-        (1..control.parallelism).for_each(|_| _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work));
+        (1..control.parallelism).for_each(|_| {
+            _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)
+        });
         work();
     });
     let mut errors = std::mem::take(&mut locked(&board).errors);
     errors.sort_by(|a, b| (a.span, &a.address).cmp(&(b.span, &b.address)));
     errors.dedup();
     if control.is_stopping() {
-        errors.push(Diagnostic::error("Interrupted", "The work that was under way has ended, and no more was begun."));
+        errors.push(Diagnostic::error(
+            "Interrupted",
+            "The work that was under way has ended, and no more was begun.",
+        ));
     }
     unless(errors)
 }

@@ -21,17 +21,21 @@ impl Targets<'_> {
     pub fn roots(&self, graph: &Graph) -> Vec<Id> {
         if self.0.is_empty() {
             let all = 0..graph.vertices.len();
-            return all.filter(|id| !matches!(graph.vertices[*id].node, Node::Provider(..))).collect();
+            return all
+                .filter(|id| !matches!(graph.vertices[*id].node, Node::Provider(..)))
+                .collect();
         }
-        let (edges, named) = (graph.edges(), graph.resources().filter(|it| self.name(&it.address)));
-        let roots = Vec::from_iter(named.map(|it| it.id));
+        let (edges, named) = (graph.edges(), graph.blocks().filter(|it| self.name(it.1)));
+        let roots = Vec::from_iter(named.map(|it| it.0));
         let is_kept = closure(&edges, roots.iter().copied());
         let outputs = graph.modules[0].outputs.values().copied().filter(|output| {
             let sources = closure(&edges, [*output]);
-            let mut sources = graph.resources().filter(|it| sources[it.id]).peekable();
-            sources.peek().is_some() && sources.all(|it| is_kept[it.id])
+            let mut sources = graph.blocks().filter(|it| sources[it.0]).peekable();
+            sources.peek().is_some() && sources.all(|it| is_kept[it.0])
         });
         let wanted = closure(&edges, roots.iter().copied().chain(outputs));
-        (0..edges.len()).filter(|id| wanted[*id] && !matches!(graph.vertices[*id].node, Node::Provider(..))).collect()
+        (0..edges.len())
+            .filter(|id| wanted[*id] && !matches!(graph.vertices[*id].node, Node::Provider(..)))
+            .collect()
     }
 }

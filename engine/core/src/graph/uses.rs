@@ -13,8 +13,13 @@ use super::{Cause, Declared, Graph, Id, Need, Node, binding};
 use crate::{Outcome, Project, unless};
 
 /// The provider that `provider::NAME::function` or `provider::NAME::ALIAS::function` means.
-pub fn function_provider<'n>(tree: &Tree, branch: usize, name: &'n Name) -> Result<(ProviderAddress, &'n str), Diagnostic> {
-    let unknown = |detail: String| Diagnostic::error("Unknown provider function", detail).at(name.span);
+pub fn function_provider<'n>(
+    tree: &Tree,
+    branch: usize,
+    name: &'n Name,
+) -> Result<(ProviderAddress, &'n str), Diagnostic> {
+    let unknown =
+        |detail: String| Diagnostic::error("Unknown provider function", detail).at(name.span);
     let (local, alias, function) = match name.split("::").collect::<Vec<_>>()[..] {
         [_, local, function] => (local, None, function),
         [_, local, alias, function] => (local, Some(alias.into()), function),
@@ -29,14 +34,18 @@ pub fn function_provider<'n>(tree: &Tree, branch: usize, name: &'n Name) -> Resu
 
 pub fn connect(graph: &mut Graph, project: &Project, warn: &dyn Fn(Diagnostic)) -> Outcome {
     for (branch, module) in graph.tree.0.iter().map(|it| &it.module).enumerate() {
-        let bound = module.providers.keys().filter_map(|name| binding::bind(graph.tree, branch, name).ok());
+        let bound =
+            module.providers.keys().filter_map(|name| binding::bind(graph.tree, branch, name).ok());
         Vec::from_iter(bound).into_iter().for_each(|it| _ = graph.provider(it));
     }
-    let mut finder = Finder { graph, project, warn, from: 0, branch: 0, needs: Vec::new(), errors: Vec::new() };
+    let mut finder =
+        Finder { graph, project, warn, from: 0, branch: 0, needs: Vec::new(), errors: Vec::new() };
     (0..graph.vertices.len()).for_each(|id| finder.vertex(id));
     graph.module(0).imports.iter().for_each(|it| finder.import(it));
     let nested = graph.tree.0[1..].iter().flat_map(|it| &it.module.imports);
-    finder.errors.extend(nested.map(|it| Diagnostic::error("Invalid import", "Only the root module may import.").at(it.span)));
+    finder.errors.extend(nested.map(|it| {
+        Diagnostic::error("Invalid import", "Only the root module may import.").at(it.span)
+    }));
     let Finder { mut needs, errors, .. } = finder;
     needs.sort();
     needs.dedup();
@@ -74,14 +83,20 @@ impl Finder<'_> {
                 self.exprs(call.repetition.expression().map(|it| &**it), Cause::Reference);
                 self.exprs(&call.depends_on, Cause::DependsOn);
             }
-            (Node::Start | Node::End, _) | (Node::Provider(_, None), _) => {}
+            (Node::Start | Node::End | Node::Orphan(_), _) | (Node::Provider(_, None), _) => {}
             (Node::Variable(variable), _) => {
                 self.conditions(&variable.validations);
-                let Some((caller, given)) = call.and_then(|it| Some((it.0, it.1.argument(&variable.name)?))) else { return };
+                let Some((caller, given)) =
+                    call.and_then(|it| Some((it.0, it.1.argument(&variable.name)?)))
+                else {
+                    return;
+                };
                 self.branch = caller;
                 self.exprs([&**given], Cause::Reference);
                 if let Some(advice) = &variable.deprecation {
-                    (self.warn)(Diagnostic::warning("Deprecated variable", &**advice).at(given.span));
+                    (self.warn)(
+                        Diagnostic::warning("Deprecated variable", &**advice).at(given.span),
+                    );
                 }
             }
             (Node::Local(local), _) => self.exprs([&*local.value], Cause::Reference),
@@ -92,20 +107,29 @@ impl Finder<'_> {
             }
             (Node::Check(check), _) => {
                 self.conditions(&check.assertions);
-                let own = graph.module(vertex.branch).resources.values().filter(|it| it.check.as_ref() == Some(&check.name));
-                let own = own.map(|it| graph.modules[vertex.branch].named[&Reference::Resource(it.name.clone())]);
+                let own = graph
+                    .module(vertex.branch)
+                    .resources
+                    .values()
+                    .filter(|it| it.check.as_ref() == Some(&check.name));
+                let own = own.map(|it| {
+                    graph.modules[vertex.branch].named[&Reference::Resource(it.name.clone())]
+                });
                 self.needs.extend(own.map(|data| (id, Need::new(data, Cause::Reference))));
             }
-            (Node::Provider(address, Some(block)), _) => match self.project.providers.catalog(&address.source) {
-                Ok(catalog) => self.body(&catalog.own.block, &block.body),
-                Err(error) => self.errors.push(error.at(block.span)),
-            },
+            (Node::Provider(address, Some(block)), _) => {
+                match self.project.providers.catalog(&address.source) {
+                    Ok(catalog) => self.body(&catalog.own.block, &block.body),
+                    Err(error) => self.errors.push(error.at(block.span)),
+                }
+            }
             (Node::Resource(declared), _) => self.resource(declared),
         }
     }
 
     fn resource(&mut self, declared: &Declared) {
-        let (block, lifecycle, first) = (declared.block, &declared.block.lifecycle, self.needs.len());
+        let (block, lifecycle, first) =
+            (declared.block, &declared.block.lifecycle, self.needs.len());
         self.body(&declared.subject.kind.block, &block.body);
         self.exprs(block.repetition.expression().map(|it| &**it), Cause::Reference);
         self.exprs(&block.depends_on, Cause::DependsOn);
@@ -118,23 +142,31 @@ impl Finder<'_> {
         self.conditions(&lifecycle.preconditions);
         self.conditions(&lifecycle.postconditions);
         for provisioner in block.provisioners.iter().filter(|it| !it.is_on_destroy) {
-            let bodies = [&provisioner.body].into_iter().chain(&provisioner.connection).chain(&block.connection);
+            let bodies = [&provisioner.body]
+                .into_iter()
+                .chain(&provisioner.connection)
+                .chain(&block.connection);
             self.exprs(bodies.flat_map(|it| &it.attributes).map(|it| &*it.value), Cause::Reference);
         }
         self.needs.extract_if(first.., |(from, need)| need.on == *from).for_each(drop);
     }
 
     fn import(&mut self, import: &Import) {
-        let Some(declared) = import.resource.clone().into_instance().and_then(|it| self.graph.declared(&it)) else {
+        let Some(declared) =
+            import.resource.clone().into_instance().and_then(|it| self.graph.declared(&it))
+        else {
             let detail = format!("There is no resource block {}. Write it first.", import.resource);
-            return self.errors.push(Diagnostic::error("Import target does not exist", detail).at(import.to.span));
+            return self.errors.push(
+                Diagnostic::error("Import target does not exist", detail).at(import.to.span),
+            );
         };
         if import.provider.as_ref().is_some_and(|it| *it != declared.block.provider) {
             let detail = "It must be the one that the resource block names.";
             self.errors.push(Diagnostic::error("Invalid import provider", detail).at(import.span));
         }
         (self.from, self.branch) = (declared.id, 0);
-        let mut exprs = Vec::from_iter([&import.id].into_iter().chain(&import.for_each).map(|it| &**it));
+        let mut exprs =
+            Vec::from_iter([&import.id].into_iter().chain(&import.for_each).map(|it| &**it));
         import.to.visit_children(&mut |key| exprs.push(key));
         self.exprs(exprs, Cause::Import);
     }
@@ -152,7 +184,9 @@ impl Finder<'_> {
     }
 
     fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, cause: Cause) {
-        exprs.into_iter().for_each(|it| it.visit_uses(&mut Vec::new(), &mut |used| self.used(used, cause)));
+        exprs
+            .into_iter()
+            .for_each(|it| it.visit_uses(&mut Vec::new(), &mut |used| self.used(used, cause)));
     }
 
     fn used(&mut self, used: &Expr, cause: Cause) {
@@ -171,19 +205,36 @@ impl Finder<'_> {
         let (address, function) = function_provider(self.graph.tree, self.branch, name)?;
         if self.project.providers.catalog(&address.source)?.function(function).is_none() {
             let detail = format!("The schema of {} has no function {function:?}.", address.source);
-            return Err(Diagnostic::error("Unknown provider function", detail).at(name.span).refusing());
+            return Err(Diagnostic::error("Unknown provider function", detail)
+                .at(name.span)
+                .refusing());
         }
-        let configured = |id: &&Id| **id != self.from && matches!(self.graph.vertices[**id].node, Node::Provider(_, Some(_)));
-        Ok(self.graph.providers.get(&address).filter(configured).map(|id| Need::new(*id, Cause::Setting)))
+        let configured = |id: &&Id| {
+            **id != self.from
+                && matches!(self.graph.vertices[**id].node, Node::Provider(_, Some(_)))
+        };
+        Ok(self
+            .graph
+            .providers
+            .get(&address)
+            .filter(configured)
+            .map(|id| Need::new(*id, Cause::Setting)))
     }
 
-    fn reference(&self, root: &str, steps: &[Step], used: &Expr, cause: Cause) -> Result<Option<Need>, Diagnostic> {
+    fn reference(
+        &self,
+        root: &str,
+        steps: &[Step],
+        used: &Expr,
+        cause: Cause,
+    ) -> Result<Option<Need>, Diagnostic> {
         let (graph, module) = (self.graph, self.graph.module(self.branch));
         let (reference, taken) = module.find(root, steps, used.span)?;
         let Some(&on) = graph.modules[self.branch].named.get(&reference) else { return Ok(None) };
         let (key, rest) = split_key(&steps[taken..]);
         let attribute = rest.first().and_then(Step::attribute).cloned();
-        let invalid = |summary: &str, detail: String| Err(Diagnostic::error(summary, detail).at(used.span));
+        let invalid =
+            |summary: &str, detail: String| Err(Diagnostic::error(summary, detail).at(used.span));
         match (&graph.vertices[on].node, &attribute) {
             (Node::End, Some(name)) => {
                 let output = graph.modules[graph.vertices[on].branch].outputs.get(name);
@@ -196,28 +247,40 @@ impl Finder<'_> {
             }
             (Node::Resource(it), _) => {
                 let (name, schema) = (&it.block.name, &it.subject.kind.block);
-                let is_many = matches!(it.block.repetition, Repetition::Count(_) | Repetition::ForEach(_));
+                let is_many =
+                    matches!(it.block.repetition, Repetition::Count(_) | Repetition::ForEach(_));
                 let check = match &graph.vertices[self.from].node {
                     Node::Check(check) => Some(&check.name),
                     _ => None,
                 };
                 match &attribute {
-                    _ if it.block.check.is_some() && it.block.check.as_ref() != check => {
-                        invalid("Reference to scoped resource", format!("Only its own check may refer to {name}."))
-                    }
-                    Some(_) if is_many && key.is_none() => {
-                        invalid("Missing resource instance key", format!("{name} has count or for_each, so name one instance, as in {name}[0]."))
-                    }
-                    _ if !is_many && matches!(key, Some(Key::Index(_))) => {
-                        invalid("Unexpected resource instance key", format!("{name} has no count or for_each. Remove the key."))
-                    }
-                    Some(attribute) if (is_many || key.is_none()) && schema.field(attribute).is_none() => {
+                    _ if it.block.check.is_some() && it.block.check.as_ref() != check => invalid(
+                        "Reference to scoped resource",
+                        format!("Only its own check may refer to {name}."),
+                    ),
+                    Some(_) if is_many && key.is_none() => invalid(
+                        "Missing resource instance key",
+                        format!(
+                            "{name} has count or for_each, so name one instance, as in {name}[0]."
+                        ),
+                    ),
+                    _ if !is_many && matches!(key, Some(Key::Index(_))) => invalid(
+                        "Unexpected resource instance key",
+                        format!("{name} has no count or for_each. Remove the key."),
+                    ),
+                    Some(attribute)
+                        if (is_many || key.is_none()) && schema.field(attribute).is_none() =>
+                    {
                         let hint = did_you_mean(attribute, schema.fields.iter().map(|it| &it.name));
-                        invalid("Unsupported attribute", format!("{} has no attribute {attribute:?}.{hint}", name.kind))
+                        invalid(
+                            "Unsupported attribute",
+                            format!("{} has no attribute {attribute:?}.{hint}", name.kind),
+                        )
                     }
-                    _ if cause == Cause::DependsOn && !rest.is_empty() => {
-                        invalid("Invalid depends_on reference", "It must name a whole resource, and no attribute.".into())
-                    }
+                    _ if cause == Cause::DependsOn && !rest.is_empty() => invalid(
+                        "Invalid depends_on reference",
+                        "It must name a whole resource, and no attribute.".into(),
+                    ),
                     _ => Ok(Some(Need { on, cause, key, attribute })),
                 }
             }

@@ -6,12 +6,18 @@ use sluice_value::{Marks, Value};
 use super::Planner;
 use crate::errand::Errand;
 use crate::graph::Declared;
+use crate::object::Object;
 use crate::run::Site;
 use crate::{Action, Change, Goal, Outcome, locked};
 
+const FOR_CHECK: &str = "read_because_check_nested";
+
 impl Planner<'_> {
     pub(super) fn data(&self, declared: &Declared, site: Site, instance: &Instance) -> Outcome {
-        let (errand, schema) = (Errand::declared(self.run, declared, instance.clone().into())?, &declared.subject.kind.block);
+        let (errand, schema) = (
+            Errand::declared(self.run, declared, instance.clone().into())?,
+            &declared.subject.kind.block,
+        );
         site.before(declared, instance)?;
         let config = schema.decode(&declared.block.body, &site)?;
         let mut reason = match config.is_wholly_known() {
@@ -22,19 +28,27 @@ impl Planner<'_> {
         if reason.is_none() {
             locked(&self.draft).validated.insert(declared.id);
             // What a check reads stops nothing, and is read again after the apply.
-            reason = declared.block.check.as_ref().map(|_| "read_because_check_nested");
+            reason = declared.block.check.as_ref().map(|_| FOR_CHECK);
             match errand.read_data(&config) {
-                Err(errors) if reason.is_some() => errors.into_iter().for_each(|it| self.run.control.warn(it)),
+                Err(errors) if reason.is_some() => {
+                    errors.into_iter().for_each(|it| self.run.control.warn(it))
+                }
                 read => object = Some(read?),
             }
         }
-        self.store(&errand.slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
-        let value = object.map(|it| it.value).unwrap_or_else(|| {
-            let proposal = schema.propose(&Value::unknown(schema.ty.clone()), &config.unmarked_deep());
-            schema.mark(&proposal.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE))
+        let value = object.as_ref().map(|it| it.value.clone()).unwrap_or_else(|| {
+            let proposal =
+                schema.propose(&Value::unknown(schema.ty.clone()), &config.unmarked_deep());
+            schema
+                .mark(&proposal.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE))
         });
+        let object = object.or_else(|| {
+            (reason == Some(FOR_CHECK)).then(|| Object::new(value.clone(), Vec::new()))
+        });
+        self.store(&errand.slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
         if reason.is_some() && self.options.goal != Goal::Refresh {
-            let change = Change { reason, ..errand.change(Action::Read, schema.null(), value.clone()) };
+            let change =
+                Change { reason, ..errand.change(Action::Read, schema.null(), value.clone()) };
             self.add(errand.slot, change);
         }
         site.settle(declared, instance, &value)
@@ -44,7 +58,9 @@ impl Planner<'_> {
     fn must_wait(&self, declared: &Declared, instance: &Instance) -> bool {
         let (draft, branch) = (locked(&self.draft), |id: usize| self.run.graph.vertices[id].branch);
         declared.awaited.iter().any(|id| {
-            draft.pending.get(id).is_some_and(|paths| branch(*id) != branch(declared.id) || paths.contains(&instance.module))
+            draft.pending.get(id).is_some_and(|paths| {
+                branch(*id) != branch(declared.id) || paths.contains(&instance.module)
+            })
         })
     }
 }

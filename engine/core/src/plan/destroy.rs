@@ -15,18 +15,24 @@ use crate::{Action, Change, Outcome, locked};
 
 /// The targets, and all that depends on them.
 fn doomed<'s>(state: &'s State, targets: &Targets) -> Vec<&'s Slot> {
-    let (mut doomed, mut rest): (Vec<_>, Vec<_>) = state.objects.keys().partition(|it| targets.include(&it.instance));
+    let (mut doomed, mut rest): (Vec<_>, Vec<_>) =
+        state.objects.keys().partition(|it| targets.include(&it.instance));
     let mut first_new = 0;
     while first_new < doomed.len() && !rest.is_empty() {
-        let blocks = HashSet::<_>::from_iter(doomed[first_new..].iter().map(|it| it.instance.block().to_string()));
+        let blocks = HashSet::<_>::from_iter(
+            doomed[first_new..].iter().map(|it| it.instance.block().to_string()),
+        );
         first_new = doomed.len();
-        doomed.extend(rest.extract_if(.., |slot| state.objects[*slot].dependencies.iter().any(|it| blocks.contains(&**it))));
+        doomed.extend(rest.extract_if(.., |slot| {
+            state.objects[*slot].dependencies.iter().any(|it| blocks.contains(&**it))
+        }));
     }
     doomed
 }
 
 pub fn plan(stage: Stage, state: &State, targets: &Targets) -> Outcome<BTreeMap<Slot, Change>> {
-    let (run, graph, changes) = (stage.run(Phase::Destroy, false), stage.graph, Mutex::new(BTreeMap::new()));
+    let (run, graph, changes) =
+        (stage.run(Phase::Destroy, false), stage.graph, Mutex::new(BTreeMap::new()));
     let (mut needs, mut objects) = (graph.edges(), Vec::new());
     for slot in doomed(state, targets) {
         let (provider, id) = provider_of(&stage, slot, &state.objects[slot])?;
@@ -38,7 +44,10 @@ pub fn plan(stage: Stage, state: &State, targets: &Targets) -> Outcome<BTreeMap<
         if let Some(declared) = graph.resource(id) {
             return run.recall(declared, state);
         }
-        let (slot, provider) = &objects[id - graph.vertices.len()];
+        let Some((slot, provider)) = id.checked_sub(graph.vertices.len()).map(|at| &objects[at])
+        else {
+            return Ok(());
+        };
         let errand = Errand::stored(&run, provider, (*slot).clone())?;
         let (record, null) = (&state.objects[*slot], errand.kind().block.null());
         let change = match slot.instance.resource.mode {
@@ -48,6 +57,8 @@ pub fn plan(stage: Stage, state: &State, targets: &Targets) -> Outcome<BTreeMap<
         locked(&changes).insert(errand.slot, change);
         Ok(())
     };
-    stage.attend(&closure(&needs, roots.clone()), || run.walk(&needs, roots, |id| open(id).map(|()| Vec::new())))?;
+    stage.attend(&closure(&needs, roots.clone()), || {
+        run.walk(&needs, roots, |id| open(id).map(|()| Vec::new()))
+    })?;
     Ok(std::mem::take(&mut locked(&changes)))
 }

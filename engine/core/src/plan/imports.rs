@@ -6,8 +6,8 @@ use sluice_eval::evaluate;
 use sluice_module::Import;
 use sluice_module::address::{Address, Instance, Key};
 use sluice_syntax::{Diagnostic, Expr};
-use sluice_value::convert::convert;
 use sluice_value::Type;
+use sluice_value::convert::convert;
 
 use super::Planner;
 use crate::graph::Declared;
@@ -19,22 +19,43 @@ fn invalid(expr: &Expr, detail: impl Into<String>) -> Diagnostic {
 }
 
 fn resolve(import: &Import, site: Site) -> Outcome<(Instance, String)> {
-    let id = convert(&evaluate(&import.id, &site)?, &Type::String).ok().filter(|it| it.marks().is_empty());
+    let id = convert(&evaluate(&import.id, &site)?, &Type::String)
+        .ok()
+        .filter(|it| it.marks().is_empty());
     let id = id.and_then(|it| it.as_str().filter(|it| !it.is_empty()).map(str::to_owned));
-    let id = id.ok_or_else(|| invalid(&import.id, "The id must be text that the plan knows, and neither empty nor sensitive."))?;
+    let id = id.ok_or_else(|| {
+        invalid(
+            &import.id,
+            "The id must be text that the plan knows, and neither empty nor sensitive.",
+        )
+    })?;
     let address = Address::parse_with(&import.to, &mut |expr| {
         let key = evaluate(expr, &site).map_err(|mut errors| errors.swap_remove(0))?;
-        Key::of(&key).filter(|_| key.marks().is_empty()).ok_or_else(|| invalid(expr, "A key must be a string or a whole number that the plan knows, and not sensitive."))
+        Key::of(&key).filter(|_| key.marks().is_empty()).ok_or_else(|| {
+            invalid(
+                expr,
+                "A key must be a string or a whole number that the plan knows, and not sensitive.",
+            )
+        })
     })?;
     Ok((address.into_instance().expect("only a resource can be a target"), id))
 }
 
 impl Planner<'_> {
     /// The id for each instance of this block that is to be imported.
-    pub(super) fn imports(&self, declared: &Declared, present: &HashSet<Instance>) -> Outcome<HashMap<Instance, String>> {
+    pub(super) fn imports(
+        &self,
+        declared: &Declared,
+        present: &HashSet<Instance>,
+    ) -> Outcome<HashMap<Instance, String>> {
         let mut ids = HashMap::from_iter(self.options.import.clone());
-        let (Goal::Converge, Some(root)) = (self.options.goal, self.run.frames(0).next()) else { return Ok(ids) };
-        let is_own = |it: &&Import| it.resource.modules == declared.address.module && it.resource.contains(&declared.address);
+        let (Goal::Converge, Some(root)) = (self.options.goal, self.run.frames(0).next()) else {
+            return Ok(ids);
+        };
+        let is_own = |it: &&Import| {
+            it.resource.modules == declared.address.module
+                && it.resource.contains(&declared.address)
+        };
         for import in self.run.graph.module(0).imports.iter().filter(is_own) {
             let members = match &import.for_each {
                 Some(expr) => for_each(&evaluate(expr, &self.run.site(root))?, true)
@@ -45,10 +66,18 @@ impl Planner<'_> {
             for member in &members {
                 let (instance, id) = resolve(import, self.run.site(root).of(member))?;
                 if !present.contains(&instance) {
-                    return Err(invalid(&import.to, format!("The configuration has no {instance}. Check its count or for_each.")).into());
+                    return Err(invalid(
+                        &import.to,
+                        format!(
+                            "The configuration has no {instance}. Check its count or for_each."
+                        ),
+                    )
+                    .into());
                 }
                 if ids.insert(instance.clone(), id).is_some() {
-                    return Err(invalid(&import.to, format!("{instance} is imported twice.")).into());
+                    return Err(
+                        invalid(&import.to, format!("{instance} is imported twice.")).into()
+                    );
                 }
             }
         }

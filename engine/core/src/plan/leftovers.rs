@@ -8,7 +8,6 @@ use sluice_syntax::Diagnostic;
 
 use super::{Planner, provider_of};
 use crate::errand::Errand;
-use crate::run::Shape;
 use crate::{Action, Change, Goal, Outcome, unless};
 
 /// With the branch that holds it.
@@ -22,12 +21,18 @@ pub fn removal_of<'a>(tree: &'a Tree, instance: &Instance) -> Option<(usize, &'a
 }
 
 pub fn check_removals(tree: &Tree) -> Outcome {
-    let removals = tree.0.iter().flat_map(|branch| branch.module.removals.iter().map(move |it| (branch, it)));
+    let removals =
+        tree.0.iter().flat_map(|branch| branch.module.removals.iter().map(move |it| (branch, it)));
     let errors = removals.filter_map(|(branch, Removed { from, span, .. })| {
         let Address { modules, resource } = from;
-        let module = &tree.0[tree.find(branch.path.iter().chain(modules.iter().map(|it| &it.0)))?].module;
+        let module =
+            &tree.0[tree.find(branch.path.iter().chain(modules.iter().map(|it| &it.0)))?].module;
         resource.as_ref().is_none_or(|it| module.resources.contains_key(&it.0)).then(|| {
-            Diagnostic::error("Removed object still exists", format!("{from} is still declared. Delete that block, or this one.")).at(*span)
+            Diagnostic::error(
+                "Removed object still exists",
+                format!("{from} is still declared. Delete that block, or this one."),
+            )
+            .at(*span)
         })
     });
     unless(errors.collect())
@@ -43,12 +48,22 @@ impl Planner<'_> {
         let errand = Errand::stored(self.run, &provider, slot.clone())?;
         let object = self.recall(&errand)?;
         self.store(slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
-        let Some(object) = object.filter(|_| self.options.goal == Goal::Converge) else { return Ok(()) };
+        let Some(object) = object.filter(|_| self.options.goal == Goal::Converge) else {
+            return Ok(());
+        };
         let change = match removal_of(self.run.graph.tree, &slot.instance) {
-            Some((_, removal)) if !removal.destroys => errand.change(Action::Forget, object.value, errand.kind().block.null()),
+            Some((_, removal)) if !removal.destroys => {
+                errand.change(Action::Forget, object.value, errand.kind().block.null())
+            }
             _ => errand.plan_delete(&object)?,
         };
-        self.add(slot.clone(), Change { reason: slot.deposed.is_none().then(|| self.why_gone(&slot.instance)), ..change });
+        self.add(
+            slot.clone(),
+            Change {
+                reason: slot.deposed.is_none().then(|| self.why_gone(&slot.instance)),
+                ..change
+            },
+        );
         Ok(())
     }
 
@@ -59,10 +74,9 @@ impl Planner<'_> {
                 false => "delete_because_no_resource_config",
             };
         };
-        let shape = self.run.frame(&instance.module).and_then(|it| it.shape(declared.id));
-        match (shape, &declared.block.repetition, &instance.key) {
+        match (self.run.frame(&instance.module), &declared.block.repetition, &instance.key) {
             (None, ..) => "delete_because_no_module",
-            (Some(Shape::Disabled), _, Key::None) => "delete_because_enabled_false",
+            (_, Repetition::Enabled(_), Key::None) => "delete_because_enabled_false",
             (_, Repetition::Count(_), Key::Index(_)) => "delete_because_count_index",
             (_, Repetition::ForEach(_), Key::Name(_)) => "delete_because_each_key",
             _ => "delete_because_wrong_repetition",

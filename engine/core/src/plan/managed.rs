@@ -7,10 +7,10 @@ use sluice_module::address::{Instance, Key};
 use sluice_module::reference::Reference;
 use sluice_state::Slot;
 use sluice_syntax::{Diagnostic, Expr, Kind, StepKind};
-use sluice_value::{Value, convert::convert, Type};
+use sluice_value::{Type, Value, convert::convert};
 
 use super::Planner;
-use crate::errand::{Errand, Forced};
+use crate::errand::{BY_TRIGGERS, Errand, Forced};
 use crate::graph::Declared;
 use crate::object::Object;
 use crate::run::Site;
@@ -22,22 +22,31 @@ impl Planner<'_> {
         let (slot, null) = (&errand.slot, errand.kind().block.null());
         let Some(record) = self.old.objects.get(slot) else { return Ok(None) };
         let former = self.moved_from.get(&slot.instance);
-        let kind = former.map(|it| &*it.resource.kind).filter(|it| **it != *slot.instance.resource.kind);
+        let kind =
+            former.map(|it| &*it.resource.kind).filter(|it| **it != *slot.instance.resource.kind);
         let old = errand.upgrade(record, kind)?;
-        let new = if self.options.skips_refresh { Some(old.clone()) } else { errand.refresh(&old)? };
+        let new =
+            if self.options.skips_refresh { Some(old.clone()) } else { errand.refresh(&old)? };
         let after = new.as_ref().map_or(null, |it| it.value.clone());
         let action = match &new {
             None => Action::Delete,
             Some(_) if after != old.value => Action::Update,
             Some(_) => Action::NoOp,
         };
-        if slot.deposed.is_none() && (action != Action::NoOp || former.is_some()) {
+        if slot.deposed.is_none() && kind.is_none() && (action != Action::NoOp || former.is_some())
+        {
             locked(&self.draft).drift.insert(slot.clone(), errand.change(action, old.value, after));
         }
         Ok(new)
     }
 
-    pub(super) fn managed(&self, declared: &Declared, site: Site, instance: &Instance, import: Option<String>) -> Outcome {
+    pub(super) fn managed(
+        &self,
+        declared: &Declared,
+        site: Site,
+        instance: &Instance,
+        import: Option<String>,
+    ) -> Outcome {
         let errand = Errand::declared(self.run, declared, instance.clone().into())?;
         let import = import.filter(|_| self.old.current(instance).is_none());
         let mut object = match &import {
@@ -49,12 +58,14 @@ impl Planner<'_> {
             _ => Some(self.decide(&errand, declared, site, object.as_ref())?),
         };
         if let Some(object) = &mut object {
-            object.create_before_destroy = declared.create_before_destroy;
+            object.create_before_destroy = self.is_eager[declared.id];
             // Until it has changed, it still depends on what it did.
             if change.as_ref().is_some_and(|it| it.action == Action::NoOp) {
                 object.dependencies = declared.dependencies.clone();
             } else if !self.options.skips_refresh && object.dependencies != declared.dependencies {
-                let both = BTreeSet::from_iter(object.dependencies.iter().chain(declared.dependencies.iter()));
+                let both = BTreeSet::from_iter(
+                    object.dependencies.iter().chain(declared.dependencies.iter()),
+                );
                 object.dependencies = both.into_iter().cloned().collect();
             }
         }
@@ -68,20 +79,30 @@ impl Planner<'_> {
         site.settle(declared, instance, &after)
     }
 
-    fn decide(&self, errand: &Errand, declared: &Declared, site: Site, object: Option<&Object>) -> Outcome<Change> {
+    fn decide(
+        &self,
+        errand: &Errand,
+        declared: &Declared,
+        site: Site,
+        object: Option<&Object>,
+    ) -> Outcome<Change> {
         let (instance, lifecycle) = (&errand.slot.instance, &declared.block.lifecycle);
-        let mut forced: Forced = self.options.replace.contains(instance).then_some("replace_by_request");
+        let mut forced: Forced =
+            self.options.replace.contains(instance).then_some("replace_by_request");
         for trigger in &lifecycle.replace_triggered_by {
             if self.fires(trigger, site)? {
-                forced = Some("replace_by_triggers");
+                forced = Some(BY_TRIGGERS);
             }
         }
         site.before(declared, instance)?;
         let config = errand.kind().block.decode(&declared.block.body, &site)?;
         errand.validate(&config)?;
         locked(&self.draft).validated.insert(declared.id);
-        let change = errand.decide(&config, object, forced, declared.create_before_destroy)?;
-        match lifecycle.prevent_destroy && change.action.deletes() && self.options.goal == Goal::Converge {
+        let change = errand.decide(&config, object, forced, self.is_eager[declared.id])?;
+        match lifecycle.prevent_destroy
+            && change.action.deletes()
+            && self.options.goal == Goal::Converge
+        {
             true => Err(errand.protected()),
             false => Ok(change),
         }
@@ -89,9 +110,14 @@ impl Planner<'_> {
 
     /// Whether an item of `replace_triggered_by` is updated or replaced.
     fn fires(&self, trigger: &Expr, site: Site) -> Outcome<bool> {
-        let invalid = |detail: &str| Diagnostic::error("Invalid replace_triggered_by reference", detail).at(trigger.span);
+        let invalid = |detail: &str| {
+            Diagnostic::error("Invalid replace_triggered_by reference", detail).at(trigger.span)
+        };
         let Kind::Reference(root, steps) = &trigger.kind else { return Ok(false) };
-        let (Reference::Resource(resource), taken) = Reference::parse(root, steps, trigger.span)? else { return Ok(false) };
+        let (Reference::Resource(resource), taken) = Reference::parse(root, steps, trigger.span)?
+        else {
+            return Ok(false);
+        };
         let keys = steps[taken..].iter().map(|step| match &step.kind {
             StepKind::Attribute(name) => Ok(name.into()),
             StepKind::Index(key) => evaluate(key, &site),
@@ -100,17 +126,29 @@ impl Planner<'_> {
         let keys = keys.collect::<Outcome<Vec<Value>>>()?;
         let has_key = matches!(steps.get(taken).map(|it| &it.kind), Some(StepKind::Index(_)));
         let (key, path) = keys.split_at(usize::from(has_key));
-        let first = Instance { module: site.frame.path.clone(), resource, key: key.first().and_then(Key::of).unwrap_or_default() };
+        let first = Instance {
+            module: site.frame.path.clone(),
+            resource,
+            key: key.first().and_then(Key::of).unwrap_or_default(),
+        };
         let draft = locked(&self.draft);
-        let own = draft.changes.range(Slot::from(first.clone())..).take_while(|(Slot { instance, .. }, _)| {
-            instance.module == first.module && instance.resource == first.resource && (keys.is_empty() || instance.key == first.key)
-        });
+        let own = draft.changes.range(Slot::from(first.clone())..).take_while(
+            |(Slot { instance, .. }, _)| {
+                instance.module == first.module
+                    && instance.resource == first.resource
+                    && (keys.is_empty() || instance.key == first.key)
+            },
+        );
         let mut changes = own.filter(|it| it.0.deposed.is_none()).map(|it| it.1).peekable();
-        if changes.peek().is_none() && !keys.is_empty() {
+        if changes.peek().is_none() {
             return Err(invalid(&format!("The plan has no {first}.")).into());
         }
-        let find = |value: &Value| path.iter().try_fold(value.clone(), |value, key| part(&value, key));
-        Ok(changes.any(|it| (it.action == Action::Update || it.action.replaces()) && (path.is_empty() || find(&it.before) != find(&it.after))))
+        let find =
+            |value: &Value| path.iter().try_fold(value.clone(), |value, key| part(&value, key));
+        Ok(changes.any(|it| {
+            (it.action == Action::Update || it.action.replaces())
+                && (path.is_empty() || find(&it.before) != find(&it.after))
+        }))
     }
 }
 

@@ -15,10 +15,11 @@ use std::sync::{Arc, Mutex};
 use chrono::{SecondsFormat, Utc};
 pub use leftovers::removal_of;
 pub use outputs::store_outputs;
-use sluice_module::address::{Address, Instance, Mode, ModulePath};
+use sluice_module::address::{Address, Instance, ModulePath};
 use sluice_state::{ProviderAddress, Record, Slot, State};
 use sluice_syntax::Diagnostic;
 
+use crate::checks::Checks;
 use crate::graph::schedule::{Job, closure};
 use crate::graph::targets::Targets;
 use crate::graph::{Declared, Graph, Id};
@@ -44,6 +45,9 @@ struct Planner<'a> {
     moved_from: &'a BTreeMap<Instance, Instance>,
     /// The objects of `old`, by their block.
     stored: BTreeMap<Instance, Vec<&'a Slot>>,
+    roots: Vec<Id>,
+    /// By vertex: it has `create_before_destroy`, or something in the plan that needs it has.
+    is_eager: Vec<bool>,
     draft: Mutex<Draft>,
 }
 
@@ -60,28 +64,44 @@ struct Draft {
     declared: HashSet<Instance>,
 }
 
-pub fn plan(project: &Project, variables: Variables, state: State, options: &Options, control: &Control) -> Outcome<Plan> {
-    let (graph, pool) = (Graph::new(project, &state, &|it| control.warn(it))?, Pool::new(project));
+pub fn plan(
+    project: &Project,
+    variables: Variables,
+    state: State,
+    options: &Options,
+    control: &Control,
+) -> Outcome<Plan> {
     leftovers::check_removals(&project.tree)?;
     let moves = moves::Moves::of(&project.tree)?;
     let (old, moved_from) = match options.import {
         Some(_) => (state, BTreeMap::new()),
         None => moves.apply(state, &Targets(&options.targets), control)?,
     };
+    let (graph, pool) =
+        (Graph::new(project, &old, true, &|it| control.warn(it))?, Pool::new(project));
     let planned_at = Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true);
-    let stage = Stage { project, graph: &graph, pool: &pool, control, variables: &variables, planned_at: &planned_at };
-    let run = stage.run(if options.goal == Goal::Converge { Phase::Plan } else { Phase::Refresh }, false);
+    let stage = Stage {
+        project,
+        graph: &graph,
+        pool: &pool,
+        control,
+        variables: &variables,
+        planned_at: &planned_at,
+    };
+    let run =
+        stage.run(if options.goal == Goal::Converge { Phase::Plan } else { Phase::Refresh }, false);
     let planner = Planner::new(&run, options, &old, &moved_from);
     let mut draft = planner.walk()?;
+    store_outputs(&run, &mut draft.state, |value| value.is_wholly_known().then_some(value));
     let outputs = match options.goal {
         Goal::Destroy => {
             draft.changes = destroy::plan(stage, &draft.state, &Targets(&options.targets))?;
-            outputs::deletions(&old, options)
+            draft.state.checks = Checks::default().results(&graph);
+            outputs::deletions(&draft.state, options)
         }
         _ => {
             moves.check_sources(&run, &draft.declared)?;
             draft.state.checks = run.checks.results(&graph);
-            store_outputs(&run, &mut draft.state, options.targets.is_empty());
             outputs::changes(&run, &old, options.targets.is_empty())
         }
     };
@@ -92,47 +112,76 @@ pub fn plan(project: &Project, variables: Variables, state: State, options: &Opt
     }
     let (relevant, targets) = (relevance::find(&graph, &draft, &outputs), options.targets.clone());
     let Draft { state: prior, changes, drift, .. } = draft;
-    let (variables, planned_at, moved_from) = (variables.clone(), planned_at.clone(), moved_from.clone());
-    Ok(Plan { goal: options.goal, targets, variables, planned_at, prior, changes, drift, moved_from, outputs, relevant })
+    let (variables, planned_at, moved_from) =
+        (variables.clone(), planned_at.clone(), moved_from.clone());
+    Ok(Plan {
+        goal: options.goal,
+        targets,
+        variables,
+        planned_at,
+        prior,
+        changes,
+        drift,
+        moved_from,
+        outputs,
+        relevant,
+    })
 }
 
 /// The configuration that an object needs once its block is gone, and that one's vertex.
 fn provider_of(stage: &Stage, slot: &Slot, record: &Record) -> Outcome<(Arc<ProviderAddress>, Id)> {
     let address = match stage.graph.declared(&slot.instance) {
         Some(declared) => (*declared.provider).clone(),
-        None => ProviderAddress { source: stage.project.providers.named(&record.provider.source), ..(*record.provider).clone() },
+        None => ProviderAddress {
+            source: stage.project.providers.named(&record.provider.source),
+            ..(*record.provider).clone()
+        },
     };
-    let found = stage.graph.providers.get_key_value(&address).map(|(address, id)| (address.clone(), *id));
-    let detail = || format!("{slot} was made with {address}, which is gone. Bring that back until the object is destroyed.");
+    let found =
+        stage.graph.providers.get_key_value(&address).map(|(address, id)| (address.clone(), *id));
+    let detail = || {
+        format!(
+            "{slot} was made with {address}, which is gone. Bring that back until the object is destroyed."
+        )
+    };
     Ok(found.ok_or_else(|| Diagnostic::error("Provider configuration not present", detail()))?)
 }
 
 impl<'a> Planner<'a> {
-    fn new(run: &'a Run, options: &'a Options, old: &'a State, moved_from: &'a BTreeMap<Instance, Instance>) -> Self {
+    fn new(
+        run: &'a Run,
+        options: &'a Options,
+        old: &'a State,
+        moved_from: &'a BTreeMap<Instance, Instance>,
+    ) -> Self {
         let mut stored = BTreeMap::<_, Vec<_>>::new();
-        old.objects.keys().for_each(|slot| stored.entry(slot.instance.block()).or_default().push(slot));
+        old.objects
+            .keys()
+            .for_each(|slot| stored.entry(slot.instance.block()).or_default().push(slot));
         let draft = Mutex::new(Draft { state: old.clone(), ..Draft::default() });
-        Self { run, options, old, moved_from, stored, draft }
+        let roots = Targets(&options.targets).roots(run.graph);
+        let eager = roots
+            .iter()
+            .copied()
+            .filter(|id| run.graph.resource(*id).is_some_and(Declared::creates_first));
+        let is_eager = closure(&run.graph.edges(), eager);
+        Self { run, options, old, moved_from, stored, roots, is_eager, draft }
     }
 
     fn walk(&self) -> Outcome<Draft> {
-        let (run, graph, targets) = (self.run, self.run.graph, Targets(&self.options.targets));
-        let (mut needs, mut roots, mut orphans) = (graph.edges(), targets.roots(graph), Vec::new());
-        let undeclared = self.stored.iter().filter(|(block, _)| graph.declared(block).is_none());
-        for &slot in undeclared.flat_map(|it| it.1).filter(|it| targets.include(&it.instance)) {
-            let is_managed = slot.instance.resource.mode == Mode::Managed;
-            let provider = is_managed.then(|| provider_of(run, slot, &self.old.objects[slot])).transpose()?;
-            roots.push(needs.len());
-            needs.push(provider.into_iter().map(|it| it.1).collect());
-            orphans.push(slot);
-        }
-        let wanted = closure(&needs, roots.iter().copied());
+        let (run, graph, needs, roots) =
+            (self.run, self.run.graph, self.run.graph.edges(), self.roots.iter().copied());
+        let wanted = closure(&needs, roots.clone());
         run.attend(&wanted, || {
             let mut configs = validate::evaluate(&Stage::run(**run, Phase::Validate, false))?;
-            let is_futile = self.options.goal == Goal::Destroy && (self.options.skips_refresh || self.old.objects.is_empty());
-            run.walk(&needs, roots.into_iter().filter(|_| !is_futile), |id| match graph.resource(id) {
+            let is_futile = self.options.goal == Goal::Destroy
+                && (self.options.skips_refresh || self.old.objects.is_empty());
+            run.walk(&needs, roots.filter(|_| !is_futile), |id| match graph.resource(id) {
                 Some(declared) => self.open(declared),
-                None => self.leftover(orphans[id - graph.vertices.len()]).map(|()| Vec::new()),
+                None => Ok(graph
+                    .block(id)
+                    .map(|block| self.leftovers(block, &HashSet::new()))
+                    .unwrap_or_default()),
             })?;
             let draft = std::mem::take(&mut *locked(&self.draft));
             // An instance's values say more than the block's, so only a block with none is asked about.
@@ -141,18 +190,32 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Of a block that a target names, only the instances that it names count.
+    fn wants(&self, block: &Instance) -> impl Fn(&Instance) -> bool {
+        let targets = Targets(&self.options.targets);
+        let is_narrowed = targets.name(block);
+        move |instance| !is_narrowed || targets.include(instance)
+    }
+
+    fn leftovers(&self, block: &Instance, present: &HashSet<Instance>) -> Vec<Job<'_>> {
+        let (stored, is_wanted) = (self.stored.get(block).into_iter().flatten(), self.wants(block));
+        let left = stored.filter(|it| {
+            (it.deposed.is_some() || !present.contains(&it.instance)) && is_wanted(&it.instance)
+        });
+        left.map(|slot| -> Job { Box::new(move || self.leftover(slot)) }).collect()
+    }
+
     fn open<'j>(&'j self, declared: &'j Declared) -> Outcome<Vec<Job<'j>>> {
-        let (instances, targets) = (self.run.expand(declared)?, Targets(&self.options.targets));
-        let is_narrowed = targets.name(&declared.address);
-        let is_wanted = |instance: &Instance| !is_narrowed || targets.include(instance);
+        let (instances, is_wanted) = (self.run.expand(declared)?, self.wants(&declared.address));
         let present = HashSet::<_>::from_iter(instances.iter().map(|it| it.0.clone()));
-        let mut imports = self.imports(declared, &present)?;
-        let stored = self.stored.get(&declared.address).into_iter().flatten().copied();
-        let leftovers = stored.filter(|it| (it.deposed.is_some() || !present.contains(&it.instance)) && is_wanted(&it.instance));
-        let mut jobs = Vec::from_iter(leftovers.map(|slot| -> Job { Box::new(move || self.leftover(slot)) }));
+        let (mut imports, mut jobs) =
+            (self.imports(declared, &present)?, self.leftovers(&declared.address, &present));
         for (instance, frame, member) in instances {
             if !is_wanted(&instance) {
-                let value = self.old.current(&instance).and_then(|it| self.run.value_in(declared, &instance, it).ok());
+                let value = self
+                    .old
+                    .current(&instance)
+                    .and_then(|it| self.run.value_in(declared, &instance, it).ok());
                 value.into_iter().for_each(|it| frame.set_instance(declared.id, &instance.key, it));
                 continue;
             }
@@ -178,9 +241,15 @@ impl<'a> Planner<'a> {
     }
 
     fn add(&self, slot: Slot, change: Change) {
-        let (declared, mut draft) = (self.run.graph.declared(&slot.instance), locked(&self.draft));
-        if let Some(declared) = declared.filter(|_| change.action != Action::NoOp) {
-            draft.pending.entry(declared.id).or_default().insert(slot.instance.module.clone());
+        let (graph, mut draft) = (self.run.graph, locked(&self.draft));
+        let id = || {
+            graph
+                .declared(&slot.instance)
+                .map(|it| it.id)
+                .or_else(|| graph.orphans.get(&slot.instance.block()).copied())
+        };
+        if let Some(id) = (change.action != Action::NoOp).then(id).flatten() {
+            draft.pending.entry(id).or_default().insert(slot.instance.module.clone());
         }
         draft.changes.insert(slot, change);
     }

@@ -34,17 +34,29 @@ fn under(modules: &[(Text, Key)], address: &Address) -> Address {
 }
 
 fn last_key(address: &Address) -> &Key {
-    address.resource.as_ref().map(|it| &it.1).or(address.modules.last().map(|it| &it.1)).unwrap_or(&Key::None)
+    address
+        .resource
+        .as_ref()
+        .map(|it| &it.1)
+        .or(address.modules.last().map(|it| &it.1))
+        .unwrap_or(&Key::None)
 }
 
 fn address_of(instance: &Instance) -> Address {
-    Address { modules: instance.module.clone(), resource: Some((instance.resource.clone(), instance.key.clone())) }
+    Address {
+        modules: instance.module.clone(),
+        resource: Some((instance.resource.clone(), instance.key.clone())),
+    }
 }
 
 /// The resource, and then each module around it from the inside out. None has keys.
 fn containers(instance: &Instance) -> impl Iterator<Item = Address> {
     let block = address_of(instance).without_keys();
-    let modules = Vec::from_iter((1..=block.modules.len()).rev().map(|depth| Address { modules: block.modules[..depth].to_vec(), resource: None }));
+    let modules = Vec::from_iter(
+        (1..=block.modules.len())
+            .rev()
+            .map(|depth| Address { modules: block.modules[..depth].to_vec(), resource: None }),
+    );
     [block].into_iter().chain(modules)
 }
 
@@ -57,18 +69,29 @@ impl Statement<'_> {
     fn selects(&self, end: &Address, instance: &Instance) -> bool {
         let Some(outer) = instance.module.get(..self.depth) else { return false };
         let end = under(outer, end);
-        let own = if end.resource.is_some() { Some(&instance.key) } else { instance.module.get(end.modules.len() - 1).map(|it| &it.1) };
+        let own = if end.resource.is_some() {
+            Some(&instance.key)
+        } else {
+            instance.module.get(end.modules.len() - 1).map(|it| &it.1)
+        };
         end.contains(instance) && (!self.is_for_one() || own == Some(last_key(&end)))
     }
 
     /// Of an instance that it selects.
     fn destination(&self, instance: &Instance) -> Instance {
-        let Address { mut modules, resource } = under(&instance.module[..self.depth], &self.moved.to);
+        let Address { mut modules, resource } =
+            under(&instance.module[..self.depth], &self.moved.to);
         if let Some((resource, key)) = resource {
-            return Instance { module: modules, resource, key: if self.is_for_one() { key } else { instance.key.clone() } };
+            return Instance {
+                module: modules,
+                resource,
+                key: if self.is_for_one() { key } else { instance.key.clone() },
+            };
         }
         let (outer, inner) = instance.module.split_at(self.depth + self.moved.from.modules.len());
-        if let Some((new, old)) = modules.last_mut().zip(outer.last()).filter(|_| !self.is_for_one()) {
+        if let Some((new, old)) =
+            modules.last_mut().zip(outer.last()).filter(|_| !self.is_for_one())
+        {
             new.1 = old.1.clone();
         }
         Instance { module: [&modules, inner].concat(), ..instance.clone() }
@@ -86,23 +109,42 @@ fn implied(repetition: &Repetition, key: &Key) -> Option<Key> {
 
 impl<'a> Moves<'a> {
     pub fn of(tree: &'a Tree) -> Outcome<Self> {
-        let (mut moves, mut errors) = (Self { tree, by_source: HashMap::new(), mentioned: HashSet::new() }, Vec::new());
+        let (mut moves, mut errors) =
+            (Self { tree, by_source: HashMap::new(), mentioned: HashSet::new() }, Vec::new());
         let (mut forwards, mut backwards) = (HashMap::new(), HashMap::new());
-        for (branch, moved) in tree.0.iter().enumerate().flat_map(|(at, it)| it.module.moves.iter().map(move |moved| (at, moved))) {
+        for (branch, moved) in tree
+            .0
+            .iter()
+            .enumerate()
+            .flat_map(|(at, it)| it.module.moves.iter().map(move |moved| (at, moved)))
+        {
             let outer = tree.0[branch].address().modules;
             let statement = Statement { branch, depth: outer.len(), moved };
-            let [from, to] = [&moved.from, &moved.to].map(|it| (under(&outer, it), statement.is_for_one()));
+            let [from, to] =
+                [&moved.from, &moved.to].map(|it| (under(&outer, it), statement.is_for_one()));
             let modes = [&from, &to].map(|it| it.0.resource.as_ref().map(|it| it.0.mode));
             let fault = match () {
                 _ if from == to => Some("It moves an object to where it is."),
-                _ if modes[0] != modes[1] => Some("It cannot move between a resource and a data source."),
-                _ if *forwards.entry(from.clone()).or_insert(to.clone()) != to => Some("Another block moves the same object elsewhere."),
-                _ if *backwards.entry(to.clone()).or_insert(from.clone()) != from => Some("Another block moves another object to the same place."),
+                _ if modes[0] != modes[1] => {
+                    Some("It cannot move between a resource and a data source.")
+                }
+                _ if *forwards.entry(from.clone()).or_insert(to.clone()) != to => {
+                    Some("Another block moves the same object elsewhere.")
+                }
+                _ if *backwards.entry(to.clone()).or_insert(from.clone()) != from => {
+                    Some("Another block moves another object to the same place.")
+                }
                 _ => None,
             };
-            let onwards = std::iter::successors(Some(&to), |it| forwards.get(*it)).take(forwards.len() + 1);
-            let fault = fault.or(onwards.into_iter().any(|it| *it == from).then_some("It closes a circle of moves."));
-            errors.extend(fault.map(|detail| Diagnostic::error("Invalid moved block", detail).at(moved.span)));
+            let onwards =
+                std::iter::successors(Some(&to), |it| forwards.get(*it)).take(forwards.len() + 1);
+            let fault = fault.or(onwards
+                .into_iter()
+                .any(|it| *it == from)
+                .then_some("It closes a circle of moves."));
+            errors.extend(
+                fault.map(|detail| Diagnostic::error("Invalid moved block", detail).at(moved.span)),
+            );
             moves.mentioned.extend([from.0.without_keys(), to.0.without_keys()]);
             moves.by_source.entry(from.0.without_keys()).or_default().push(statement);
         }
@@ -112,8 +154,15 @@ impl<'a> Moves<'a> {
     /// The innermost that selects it, and for one instance before one for all.
     fn statement_for(&self, instance: &Instance, used: &[Statement]) -> Option<Statement<'a>> {
         containers(instance).filter(|_| !self.by_source.is_empty()).find_map(|container| {
-            let fresh = self.by_source.get(&container)?.iter().filter(|it| !used.iter().any(|old| std::ptr::eq(old.moved, it.moved)));
-            fresh.filter(|it| it.selects(&it.moved.from, instance)).min_by_key(|it| !it.is_for_one()).copied()
+            let fresh = self
+                .by_source
+                .get(&container)?
+                .iter()
+                .filter(|it| !used.iter().any(|old| std::ptr::eq(old.moved, it.moved)));
+            fresh
+                .filter(|it| it.selects(&it.moved.from, instance))
+                .min_by_key(|it| !it.is_for_one())
+                .copied()
         })
     }
 
@@ -123,29 +172,44 @@ impl<'a> Moves<'a> {
         for (depth, (name, key)) in instance.module.iter().enumerate() {
             let Some(&callee) = self.tree.0[branch].callees.get(name) else { return moved };
             let new = implied(&self.tree.0[branch].module.calls[name].repetition, key);
-            if let Some(new) = new.filter(|_| is_free(Address { modules: instance.module[..=depth].to_vec(), resource: None })) {
+            if let Some(new) = new.filter(|_| {
+                is_free(Address { modules: instance.module[..=depth].to_vec(), resource: None })
+            }) {
                 moved.module[depth].1 = new;
             }
             branch = callee;
         }
         let block = self.tree.0[branch].module.resources.get(&instance.resource);
-        if let Some(key) = block.and_then(|it| implied(&it.repetition, &instance.key)).filter(|_| is_free(address_of(instance))) {
+        if let Some(key) = block
+            .and_then(|it| implied(&it.repetition, &instance.key))
+            .filter(|_| is_free(address_of(instance)))
+        {
             moved.key = key;
         }
         if moved != *instance && state.current(&moved).is_some() { instance.clone() } else { moved }
     }
 
     /// Gives where each moved instance came from. What would land on another object stays.
-    pub fn apply(&self, mut state: State, targets: &Targets, control: &Control) -> Outcome<(State, BTreeMap<Instance, Instance>)> {
+    pub fn apply(
+        &self,
+        mut state: State,
+        targets: &Targets,
+        control: &Control,
+    ) -> Outcome<(State, BTreeMap<Instance, Instance>)> {
         let instances = BTreeSet::from_iter(state.objects.keys().map(|it| &it.instance));
-        let (leaving, staying): (Vec<_>, Vec<_>) = instances.into_iter().partition(|it| self.statement_for(it, &[]).is_some());
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            instances.into_iter().partition(|it| self.statement_for(it, &[]).is_some());
         let mut settled = HashMap::<_, Vec<_>>::new();
         for instance in staying.iter().filter(|_| !leaving.is_empty()) {
-            containers(instance).for_each(|container| settled.entry(container).or_default().push(*instance));
+            containers(instance)
+                .for_each(|container| settled.entry(container).or_default().push(*instance));
         }
         let blocked = |from: &Instance, to: &Instance| {
-            let detail = format!("{from} cannot move to {to}, since the state has an object there. It will be destroyed.");
-            control.warn(Diagnostic::warning("Unresolved resource instance address changes", detail));
+            let detail = format!(
+                "{from} cannot move to {to}, since the state has an object there. It will be destroyed."
+            );
+            control
+                .warn(Diagnostic::warning("Unresolved resource instance address changes", detail));
         };
         let (mut moved_from, mut is_taken) = (BTreeMap::new(), HashMap::new());
         for &origin in staying.iter().chain(&leaving) {
@@ -154,8 +218,13 @@ impl<'a> Moves<'a> {
                 let (next, outer) = (statement.destination(&now), &now.module[..statement.depth]);
                 let place = under(outer, &statement.moved.to);
                 let occupants = settled.get(&place.without_keys()).into_iter().flatten();
-                let holds = |it: &&Instance| it.module.starts_with(outer) && statement.selects(&statement.moved.to, it);
-                if *is_taken.entry((place, statement.is_for_one())).or_insert_with(|| occupants.into_iter().any(holds)) {
+                let holds = |it: &&Instance| {
+                    it.module.starts_with(outer) && statement.selects(&statement.moved.to, it)
+                };
+                if *is_taken
+                    .entry((place, statement.is_for_one()))
+                    .or_insert_with(|| occupants.into_iter().any(holds))
+                {
                     blocked(&now, &next);
                     break;
                 }
@@ -168,16 +237,35 @@ impl<'a> Moves<'a> {
             }
         }
         moved_from.retain(|new, old| new != old);
-        let outside = moved_from.iter().filter(|it| it.0.resource.mode == Mode::Managed).flat_map(|(new, old)| [new, old]).filter(|it| !targets.include(it));
+        let outside = moved_from
+            .iter()
+            .filter(|it| it.0.resource.mode == Mode::Managed)
+            .flat_map(|(new, old)| [new, old])
+            .filter(|it| !targets.include(it));
         let flags = String::from_iter(outside.map(|it| format!("\n  -target='{it}'")));
         if !flags.is_empty() {
-            return Err(Diagnostic::error("Moved resource instances excluded by targeting", format!("Plan without -target, or add:{flags}")).into());
+            return Err(Diagnostic::error(
+                "Moved resource instances excluded by targeting",
+                format!("Plan without -target, or add:{flags}"),
+            )
+            .into());
         }
-        let destinations = HashMap::<_, _>::from_iter(moved_from.iter().map(|(new, old)| (old, new)));
+        let destinations =
+            HashMap::<_, _>::from_iter(moved_from.iter().map(|(new, old)| (old, new)));
         let count = state.objects.len();
-        state.objects = BTreeMap::from_iter(std::mem::take(&mut state.objects).into_iter().map(|(slot, record)| {
-            (Slot { instance: destinations.get(&slot.instance).map_or(slot.instance, |it| (*it).clone()), ..slot }, record)
-        }));
+        state.objects = BTreeMap::from_iter(std::mem::take(&mut state.objects).into_iter().map(
+            |(slot, record)| {
+                (
+                    Slot {
+                        instance: destinations
+                            .get(&slot.instance)
+                            .map_or(slot.instance, |it| (*it).clone()),
+                        ..slot
+                    },
+                    record,
+                )
+            },
+        ));
         if state.objects.len() != count {
             let detail = "They would put two objects at one address. Apply them one at a time.";
             return Err(Diagnostic::error("Conflicting moves", detail).into());
@@ -188,19 +276,34 @@ impl<'a> Moves<'a> {
     /// What is moved must have left the configuration.
     pub fn check_sources(&self, run: &Run, declared: &HashSet<Instance>) -> Outcome {
         let mut errors = Vec::new();
-        for (source, statement) in self.by_source.iter().flat_map(|(source, all)| all.iter().map(move |it| (source, it))) {
-            let exists = |from: Address| match (from.clone().into_instance(), statement.is_for_one()) {
-                (Some(instance), true) => declared.contains(&instance),
-                (Some(instance), false) => run.graph.declared(&instance).is_some() && run.frame(&instance.module).is_some(),
-                (None, true) => run.frame(&from.modules).is_some(),
-                (None, false) => {
-                    let caller = from.modules[..from.modules.len() - 1].to_vec();
-                    self.tree.find(source.modules.iter().map(|it| &it.0)).is_some() && run.frame(&caller).is_some()
-                }
-            };
-            if run.frames(statement.branch).any(|frame| exists(under(&frame.path, &statement.moved.from))) {
-                let detail = format!("{} is still declared. Rename that block to {}, or delete this one.", statement.moved.from, statement.moved.to);
-                errors.push(Diagnostic::error("Moved object still exists", detail).at(statement.moved.span));
+        for (source, statement) in
+            self.by_source.iter().flat_map(|(source, all)| all.iter().map(move |it| (source, it)))
+        {
+            let exists =
+                |from: Address| match (from.clone().into_instance(), statement.is_for_one()) {
+                    (Some(instance), true) => declared.contains(&instance),
+                    (Some(instance), false) => {
+                        run.graph.declared(&instance).is_some()
+                            && run.frame(&instance.module).is_some()
+                    }
+                    (None, true) => run.frame(&from.modules).is_some(),
+                    (None, false) => {
+                        let caller = from.modules[..from.modules.len() - 1].to_vec();
+                        self.tree.find(source.modules.iter().map(|it| &it.0)).is_some()
+                            && run.frame(&caller).is_some()
+                    }
+                };
+            if run
+                .frames(statement.branch)
+                .any(|frame| exists(under(&frame.path, &statement.moved.from)))
+            {
+                let detail = format!(
+                    "{} is still declared. Rename that block to {}, or delete this one.",
+                    statement.moved.from, statement.moved.to
+                );
+                errors.push(
+                    Diagnostic::error("Moved object still exists", detail).at(statement.moved.span),
+                );
             }
         }
         unless(errors)

@@ -9,23 +9,29 @@ use super::Options;
 use crate::run::Run;
 use crate::{Action, OutputChange};
 
-/// A null one is not stored. With `is_whole`, those that are no longer declared go.
-pub fn store_outputs(run: &Run, state: &mut State, is_whole: bool) {
+/// A null one is not stored. `settle` says what becomes of one that holds unknowns.
+pub fn store_outputs(run: &Run, state: &mut State, settle: fn(Value) -> Option<Value>) {
     let declared = &run.graph.module(0).outputs;
-    state.outputs.retain(|name, _| !is_whole || declared.contains_key(name));
     for (name, id) in &run.graph.modules[0].outputs {
-        let (is_sensitive, deprecation) = (declared[name].marks.has(Marks::SENSITIVE), declared[name].deprecation.clone());
-        match run.output(*id).filter(Value::is_wholly_known) {
+        let (is_sensitive, deprecation) =
+            (declared[name].marks.has(Marks::SENSITIVE), declared[name].deprecation.clone());
+        match run.output(*id) {
             Some(value) if value.is_null() => _ = state.outputs.remove(name),
-            Some(value) => _ = state.outputs.insert(name.clone(), Output { value, is_sensitive, deprecation }),
-            None => {}
+            value => state.outputs.extend(
+                value
+                    .and_then(settle)
+                    .map(|value| (name.clone(), Output { value, is_sensitive, deprecation })),
+            ),
         }
     }
 }
 
 fn deletion((name, old): (&Text, &Output)) -> (Text, OutputChange) {
     let (before, after) = (old.value.clone(), Value::null(Type::Dynamic));
-    (name.clone(), OutputChange { action: Action::Delete, before, after, is_sensitive: old.is_sensitive })
+    (
+        name.clone(),
+        OutputChange { action: Action::Delete, before, after, is_sensitive: old.is_sensitive },
+    )
 }
 
 pub fn deletions(old: &State, options: &Options) -> BTreeMap<Text, OutputChange> {
@@ -37,15 +43,21 @@ pub fn changes(run: &Run, old: &State, is_whole: bool) -> BTreeMap<Text, OutputC
     let gone = old.outputs.iter().filter(|it| is_whole && !declared.contains_key(it.0));
     let present = run.graph.modules[0].outputs.iter().filter_map(|(name, id)| {
         let (after, old) = (run.output(*id)?, old.outputs.get(name));
-        let (is_sensitive, was_sensitive) = (declared[name].marks.has(Marks::SENSITIVE), old.is_some_and(|it| it.is_sensitive));
+        let (is_sensitive, was_sensitive) =
+            (declared[name].marks.has(Marks::SENSITIVE), old.is_some_and(|it| it.is_sensitive));
         let before = old.map_or(Value::null(Type::Dynamic), |it| it.value.clone());
         let action = match old {
             _ if before.is_null() && after.is_null() => Action::NoOp,
             None => Action::Create,
-            _ if after.equals(&before) == Some(true) && is_sensitive == was_sensitive => Action::NoOp,
+            _ if after.equals(&before) == Some(true) && is_sensitive == was_sensitive => {
+                Action::NoOp
+            }
             _ => Action::Update,
         };
-        Some((name.clone(), OutputChange { action, before, after, is_sensitive: is_sensitive || was_sensitive }))
+        Some((
+            name.clone(),
+            OutputChange { action, before, after, is_sensitive: is_sensitive || was_sensitive },
+        ))
     });
     present.chain(gone.map(deletion)).collect()
 }

@@ -1,9 +1,10 @@
 //! Preconditions, postconditions and assertions.
 
+use sluice_eval::Diagnostics;
 use sluice_module::Condition;
 use sluice_module::address::Instance;
 use sluice_state::Status;
-use sluice_syntax::Diagnostic;
+use sluice_syntax::{Diagnostic, Severity};
 use sluice_value::Value;
 
 use super::{Phase, Site};
@@ -12,30 +13,56 @@ use crate::graph::{Declared, Id};
 use crate::{Outcome, unless};
 
 impl Site<'_> {
-    /// `is_final` if the object has no more conditions to come.
-    pub fn judge(&self, id: Id, object: String, conditions: &[Condition], summary: &str, is_final: bool) -> Outcome {
-        let (mut verdict, mut errors) = (Verdict { is_final, ..Verdict::open() }, Vec::new());
+    /// A condition that does not hold gives a warning. `is_final` if the object has no more to come.
+    pub fn weigh(
+        &self,
+        object: &str,
+        conditions: &[Condition],
+        summary: &str,
+        is_final: bool,
+    ) -> (Verdict, Diagnostics) {
+        let (mut verdict, mut found) = (Verdict { is_final, ..Verdict::open() }, Vec::new());
         for condition in conditions {
             let status = match condition.check(self) {
                 Ok(Some(Ok(()))) => Status::Pass,
                 Ok(None) => Status::Unknown,
                 Ok(Some(Err(message))) => {
-                    let mut error = Diagnostic::error(summary, &message).at(condition.test.span);
-                    error.address = Some(object.clone());
-                    match self.run.phase {
-                        Phase::Validate => {}
-                        Phase::Refresh | Phase::Destroy => self.run.control.warn(error),
-                        Phase::Plan | Phase::Apply => errors.push(error),
-                    }
+                    let mut failure =
+                        Diagnostic::warning(summary, &message).at(condition.test.span);
+                    failure.address = Some(object.to_owned());
+                    found.push(failure);
                     verdict.messages.push(message);
                     Status::Fail
                 }
-                Err(more) => {
-                    errors.extend(more);
+                Err(errors) => {
+                    found.extend(errors);
                     Status::Error
                 }
             };
             verdict.status = verdict.status.max(status);
+        }
+        (verdict, found)
+    }
+
+    pub fn judge(
+        &self,
+        id: Id,
+        object: String,
+        conditions: &[Condition],
+        summary: &str,
+        is_final: bool,
+    ) -> Outcome {
+        let (verdict, found) = self.weigh(&object, conditions, summary, is_final);
+        let (mut errors, failures): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(Diagnostic::is_error);
+        match self.run.phase {
+            Phase::Validate => {}
+            Phase::Refresh | Phase::Destroy => {
+                failures.into_iter().for_each(|it| self.run.control.warn(it))
+            }
+            Phase::Plan | Phase::Apply => {
+                errors.extend(failures.into_iter().map(|it| it.with_severity(Severity::Error)))
+            }
         }
         self.run.checks.record(id, object, verdict);
         unless(errors)
@@ -45,7 +72,13 @@ impl Site<'_> {
         let lifecycle = &declared.block.lifecycle;
         match &lifecycle.preconditions[..] {
             [] => Ok(()),
-            all => self.judge(declared.id, instance.to_string(), all, "Resource precondition failed", lifecycle.postconditions.is_empty()),
+            all => self.judge(
+                declared.id,
+                instance.to_string(),
+                all,
+                "Resource precondition failed",
+                lifecycle.postconditions.is_empty(),
+            ),
         }
     }
 
@@ -54,7 +87,13 @@ impl Site<'_> {
         self.frame.set_instance(declared.id, &instance.key, value.clone());
         match &declared.block.lifecycle.postconditions[..] {
             [] => Ok(()),
-            all => self.with_own(value).judge(declared.id, instance.to_string(), all, "Resource postcondition failed", true),
+            all => self.with_own(value).judge(
+                declared.id,
+                instance.to_string(),
+                all,
+                "Resource postcondition failed",
+                true,
+            ),
         }
     }
 }

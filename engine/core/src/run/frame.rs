@@ -39,11 +39,16 @@ impl<T> Group<T> {
         let Self { shape, ty, members, whole } = self;
         let at = |key: Key| members.get(&key).map_or_else(|| Value::unknown(ty.clone()), &value);
         let build = || match shape {
-            Shape::Single => at(Key::None),
-            Shape::Disabled => Value::null(ty.clone()),
+            Shape::Single => members.get(&Key::None).map_or_else(Value::dynamic, &value),
+            Shape::Optional => {
+                members.get(&Key::None).map_or_else(|| Value::null(ty.clone()), &value)
+            }
             Shape::Open => Value::dynamic(),
             Shape::List => {
-                let last = members.keys().rev().find_map(|key| if let Key::Index(at) = key { Some(at + 1) } else { None });
+                let last = members
+                    .keys()
+                    .rev()
+                    .find_map(|key| if let Key::Index(at) = key { Some(at + 1) } else { None });
                 Value::tuple((0..last.unwrap_or(0)).map(Key::Index).map(at))
             }
             Shape::Map => Value::object(members.iter().filter_map(|(key, it)| {
@@ -68,11 +73,8 @@ impl Frame {
     }
 
     pub fn shape_resource(&self, id: Id, shape: Shape, ty: Type) {
-        locked(&self.resources).insert(id, Group { shape, ty, members: BTreeMap::new(), whole: None });
-    }
-
-    pub fn shape(&self, id: Id) -> Option<Shape> {
-        locked(&self.resources).get(&id).map(|it| it.shape)
+        locked(&self.resources)
+            .insert(id, Group { shape, ty, members: BTreeMap::new(), whole: None });
     }
 
     pub fn set_instance(&self, id: Id, key: &Key, value: Value) {
@@ -100,10 +102,18 @@ impl Frame {
     /// Of a call that has a single instance.
     pub fn output(&self, id: Id, name: &str) -> Option<Value> {
         let calls = locked(&self.calls);
-        calls.get(&id).filter(|it| it.shape == Shape::Single)?.members.get(&Key::None)?.get(name).cloned()
+        calls
+            .get(&id)
+            .filter(|it| it.shape == Shape::Single)?
+            .members
+            .get(&Key::None)?
+            .get(name)
+            .cloned()
     }
 
     pub fn call(&self, id: Id) -> Option<Value> {
-        locked(&self.calls).get_mut(&id).map(|it| it.whole(|outputs| Value::object(outputs.clone())))
+        locked(&self.calls)
+            .get_mut(&id)
+            .map(|it| it.whole(|outputs| Value::object(outputs.clone())))
     }
 }

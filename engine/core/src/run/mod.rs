@@ -71,7 +71,8 @@ impl<'a> std::ops::Deref for Run<'a> {
 impl<'a> Stage<'a> {
     pub fn run(self, phase: Phase, is_applying: bool) -> Run<'a> {
         let mut place = Place { is_applying, ..self.project.place.clone() };
-        (place.host.is_planning, place.host.planned_at) = (!is_applying, Some(self.planned_at.to_owned()));
+        (place.host.is_planning, place.host.planned_at) =
+            (!is_applying, Some(self.planned_at.to_owned()));
         let frames = self.graph.modules.iter().map(|_| OnceLock::new()).collect();
         Run { stage: self, phase, place, frames, checks: Checks::default() }
     }
@@ -106,7 +107,7 @@ impl<'a> Run<'a> {
         open: impl Fn(Id) -> Outcome<Vec<Job<'j>>> + Sync,
     ) -> Outcome {
         walk(needs, &closure(needs, roots), self.control, |id| {
-            match id < self.graph.vertices.len() && self.graph.resource(id).is_none() {
+            match id < self.graph.vertices.len() && self.graph.block(id).is_none() {
                 true => self.evaluate(id).map(|()| Vec::new()),
                 false => open(id),
             }
@@ -139,21 +140,37 @@ impl<'a> Run<'a> {
         Ok(all)
     }
 
-    pub fn value_in(&self, declared: &Declared, instance: &Instance, record: &Record) -> Outcome<Value> {
+    pub fn value_in(
+        &self,
+        declared: &Declared,
+        instance: &Instance,
+        record: &Record,
+    ) -> Outcome<Value> {
         Ok(crate::stored_value(record, &declared.subject.kind).map_err(|why| {
-            Diagnostic::error("Unreadable object in the state", format!("{instance}: {why}.")).at(declared.block.span)
+            Diagnostic::error("Unreadable object in the state", format!("{instance}: {why}."))
+                .at(declared.block.span)
         })?)
     }
 
     /// Gives a block the instances that `state` has, without evaluating it.
     pub fn recall(&self, declared: &Declared, state: &State) -> Outcome {
         for frame in self.frames(self.graph.vertices[declared.id].branch) {
-            frame.shape_resource(declared.id, Shape::of(&declared.block.repetition), declared.subject.kind.block.ty.clone());
+            frame.shape_resource(
+                declared.id,
+                Shape::of(&declared.block.repetition),
+                declared.subject.kind.block.ty.clone(),
+            );
             let first = Instance { module: frame.path.clone(), ..declared.address.clone() };
             let own = state.objects.range(sluice_state::Slot::from(first.clone())..);
-            let own = own.take_while(|(it, _)| it.instance.module == first.module && it.instance.resource == first.resource);
+            let own = own.take_while(|(it, _)| {
+                it.instance.module == first.module && it.instance.resource == first.resource
+            });
             for (slot, record) in own.filter(|it| it.0.deposed.is_none()) {
-                frame.set_instance(declared.id, &slot.instance.key, self.value_in(declared, &slot.instance, record)?);
+                frame.set_instance(
+                    declared.id,
+                    &slot.instance.key,
+                    self.value_in(declared, &slot.instance, record)?,
+                );
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ const UNKNOWN: &str = "It depends on what only an apply will tell. Derive it fro
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     Single,
-    Disabled,
+    Optional,
     List,
     Map,
     /// While validating, one instance stands for any number.
@@ -37,7 +37,8 @@ impl Shape {
         match repetition {
             Repetition::Count(_) => Self::List,
             Repetition::ForEach(_) => Self::Map,
-            _ => Self::Single,
+            Repetition::Enabled(_) => Self::Optional,
+            Repetition::Once => Self::Single,
         }
     }
 }
@@ -70,8 +71,10 @@ fn count(value: &Value) -> Members {
     let number = convert(value, &Type::Number).ok().filter(|it| !it.is_null());
     let number = number.ok_or("It must be a number, and not null.")?;
     let Some(number) = number.as_number() else { return Ok(None) };
-    let count = number.to_i64().and_then(|it| usize::try_from(it).ok()).filter(|it| *it <= MOST_INSTANCES);
-    let count = count.ok_or_else(|| format!("It must be a whole number from 0 to {MOST_INSTANCES}."))?;
+    let count =
+        number.to_i64().and_then(|it| usize::try_from(it).ok()).filter(|it| *it <= MOST_INSTANCES);
+    let count =
+        count.ok_or_else(|| format!("It must be a whole number from 0 to {MOST_INSTANCES}."))?;
     Ok(Some((0..count).map(|index| Member::of(Key::Index(index))).collect()))
 }
 
@@ -87,9 +90,13 @@ pub fn for_each(value: &Value, takes_list: bool) -> Members {
     if value.marks().has(Marks::SENSITIVE) {
         return Err("It is sensitive, and its keys would show in every address.".into());
     }
-    if value.is_null() || !(ty.is_mapping() || is_set || *ty == Type::Dynamic || (takes_list && ty.is_sequence())) {
+    if value.is_null()
+        || !(ty.is_mapping() || is_set || *ty == Type::Dynamic || (takes_list && ty.is_sequence()))
+    {
         let given = if value.is_null() { "null".into() } else { ty.with_article() };
-        return Err(format!("It must be a map or a set of strings, and this is {given}. toset makes a set of a list."));
+        return Err(format!(
+            "It must be a map or a set of strings, and this is {given}. toset makes a set of a list."
+        ));
     }
     if !value.is_known() || (is_set && !value.is_wholly_known()) {
         return Ok(None);
@@ -115,11 +122,14 @@ impl Site<'_> {
             true => Err("It cannot be ephemeral.".into()),
             false => members(&value),
         };
-        let invalid = |detail: String| Diagnostic::error(format!("Invalid {name} argument"), detail).at(expr.span);
+        let invalid = |detail: String| {
+            Diagnostic::error(format!("Invalid {name} argument"), detail).at(expr.span)
+        };
         match (members.map_err(invalid)?, Shape::of(repetition)) {
-            _ if self.run.phase == Phase::Validate => Ok((Shape::Open, vec![Member::any(repetition)])),
+            _ if self.run.phase == Phase::Validate => {
+                Ok((Shape::Open, vec![Member::any(repetition)]))
+            }
             (None, _) => Err(invalid(UNKNOWN.into()).into()),
-            (Some(none), Shape::Single) if none.is_empty() => Ok((Shape::Disabled, none)),
             (Some(members), shape) => Ok((shape, members)),
         }
     }

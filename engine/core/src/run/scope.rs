@@ -35,29 +35,52 @@ impl<'a> Site<'a> {
 }
 
 impl Scope for Site<'_> {
-    fn resolve(&self, root: &str, steps: &[Step], span: Span) -> Result<(Value, usize), Diagnostic> {
+    fn resolve(
+        &self,
+        root: &str,
+        steps: &[Step],
+        span: Span,
+    ) -> Result<(Value, usize), Diagnostic> {
         let (graph, frame) = (self.run.graph, self.frame);
         let module = graph.module(frame.branch);
         let (reference, taken) = module.find(root, steps, span)?;
         if let Some(&id) = graph.modules[frame.branch].named.get(&reference) {
             let value = match reference {
                 Reference::Resource(_) => frame.resource(id),
-                Reference::Module(_) => match steps.get(taken).and_then(|it| frame.output(id, it.attribute()?)) {
-                    Some(output) => return Ok((output, taken + 1)),
-                    None => frame.call(id),
-                },
+                Reference::Module(_) => {
+                    match steps.get(taken).and_then(|it| frame.output(id, it.attribute()?)) {
+                        Some(output) => return Ok((output, taken + 1)),
+                        None => frame.call(id),
+                    }
+                }
                 _ => frame.value(id),
             };
             return Ok((value.unwrap_or_else(Value::dynamic), taken));
         }
         let (value, detail) = match reference {
-            Reference::CountIndex => (self.member.and_then(|it| it.index.clone()), "count.index needs count to be set on this block."),
-            Reference::EachKey => (self.member.and_then(|it| it.each_key.clone()), "each needs for_each to be set on this block."),
-            Reference::EachValue => (self.member.and_then(|it| it.each_value.clone()), "each needs for_each to be set on this block."),
-            Reference::Own => (self.own.cloned(), "self has a value only in provisioners and postconditions."),
-            other => (self.run.place.value_of(&other, module), "The working directory cannot be found."),
+            Reference::CountIndex => (
+                self.member.and_then(|it| it.index.clone()),
+                "count.index needs count to be set on this block.",
+            ),
+            Reference::EachKey => (
+                self.member.and_then(|it| it.each_key.clone()),
+                "each needs for_each to be set on this block.",
+            ),
+            Reference::EachValue => (
+                self.member.and_then(|it| it.each_value.clone()),
+                "each needs for_each to be set on this block.",
+            ),
+            Reference::Own => {
+                (self.own.cloned(), "self has a value only in provisioners and postconditions.")
+            }
+            other => {
+                (self.run.place.value_of(&other, module), "The working directory cannot be found.")
+            }
         };
-        Ok((value.ok_or_else(|| Diagnostic::error("Reference not available", detail).at(span))?, taken))
+        Ok((
+            value.ok_or_else(|| Diagnostic::error("Reference not available", detail).at(span))?,
+            taken,
+        ))
     }
 
     fn host(&self) -> Option<&Host> {
@@ -66,11 +89,16 @@ impl Scope for Site<'_> {
 
     fn provider_function(&self, name: &Name) -> Result<Function, Diagnostic> {
         let (address, function) = function_provider(self.run.graph.tree, self.frame.branch, name)?;
-        let signature = self.run.project.providers.catalog(&address.source)?.function(function).cloned();
-        let unknown = || Diagnostic::error("Unknown provider function", format!("There is no {name}.")).at(name.span);
+        let signature =
+            self.run.project.providers.catalog(&address.source)?.function(function).cloned();
+        let unknown = || {
+            Diagnostic::error("Unknown provider function", format!("There is no {name}."))
+                .at(name.span)
+        };
         let (signature, provider) = (signature.ok_or_else(unknown)?, self.run.pool.get(&address)?);
         let fixed = taking(signature.parameters.clone()).giving(signature.result.clone()).or_null();
-        let whole = signature.rest.iter().cloned().fold(fixed, |it, rest| it.and_any_number_of(rest));
+        let whole =
+            signature.rest.iter().cloned().fold(fixed, |it, rest| it.and_any_number_of(rest));
         Ok(whole.does(move |arguments| provider.call(&signature, arguments)))
     }
 }

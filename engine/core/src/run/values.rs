@@ -10,8 +10,8 @@ use sluice_state::{ProviderAddress, Status};
 use sluice_syntax::{Body, Diagnostic};
 use sluice_value::{Marks, Value, json};
 
-use super::{Frame, Phase, Run};
-use crate::checks::{Verdict, kind_of};
+use super::{Frame, Phase, Run, Shape};
+use crate::checks::kind_of;
 use crate::errand::sort_out;
 use crate::graph::{Id, Node, body_of};
 use crate::{Outcome, all, unless};
@@ -22,18 +22,26 @@ impl Run<'_> {
         if kind_of(&vertex.node).is_some() {
             self.checks.expect(id, std::iter::empty());
         }
-        let each = |work: &dyn Fn(&Frame) -> Outcome| all(self.frames(vertex.branch).map(|frame| work(frame)));
+        let each = |work: &dyn Fn(&Frame) -> Outcome| {
+            all(self.frames(vertex.branch).map(|frame| work(frame)))
+        };
         match &vertex.node {
             Node::Start => self.start(vertex.branch),
             Node::Variable(variable) => each(&|frame| self.variable(id, variable, frame)),
-            Node::Local(local) => each(&|frame| evaluate(&local.value, &self.site(frame)).map(|it| frame.set_value(id, it))),
+            Node::Local(local) => each(&|frame| {
+                evaluate(&local.value, &self.site(frame)).map(|it| frame.set_value(id, it))
+            }),
             Node::Output(output) => each(&|frame| self.give(id, output, frame)),
             Node::Check(check) => each(&|frame| self.check(id, check, frame)),
             Node::Provider(address, block) => {
                 let apart = Frame::new(vertex.branch, Vec::new(), None);
-                self.configure(address, *block, self.frames(vertex.branch).next().map_or(&apart, |it| it))
+                self.configure(
+                    address,
+                    *block,
+                    self.frames(vertex.branch).next().map_or(&apart, |it| it),
+                )
             }
-            Node::End | Node::Resource(_) => Ok(()),
+            Node::End | Node::Resource(_) | Node::Orphan(_) => Ok(()),
         }
     }
 
@@ -43,17 +51,34 @@ impl Run<'_> {
     }
 
     fn start(&self, branch: usize) -> Outcome {
-        let (mut frames, members) = (Vec::from_iter((branch == 0).then(Frame::default)), &self.graph.modules[branch]);
-        let unknown = BTreeMap::from_iter(members.outputs.keys().map(|name| (name.clone(), Value::dynamic())));
-        for (caller, call) in self.graph.tree.call_of(branch).into_iter().flat_map(|(at, call)| self.frames(at).map(move |it| (it, call))) {
+        let (mut frames, members) =
+            (Vec::from_iter((branch == 0).then(Frame::default)), &self.graph.modules[branch]);
+        let unknown = BTreeMap::from_iter(
+            members.outputs.keys().map(|name| (name.clone(), Value::dynamic())),
+        );
+        for (caller, call) in self
+            .graph
+            .tree
+            .call_of(branch)
+            .into_iter()
+            .flat_map(|(at, call)| self.frames(at).map(move |it| (it, call)))
+        {
             let (shape, instances) = self.site(caller).repeat(&call.repetition)?;
-            caller.shape_call(members.end, shape, instances.iter().map(|it| (it.key.clone(), unknown.clone())).collect());
+            // OpenTofu tells that a module is enabled only by its outputs.
+            let visible =
+                instances.iter().filter(|_| shape != Shape::Optional || !unknown.is_empty());
+            caller.shape_call(
+                members.end,
+                shape,
+                visible.map(|it| (it.key.clone(), unknown.clone())).collect(),
+            );
             frames.extend(instances.into_iter().map(|member| {
                 let path = [&caller.path[..], &[(call.name.clone(), member.key.clone())]].concat();
                 Frame::new(branch, path, Some((caller.clone(), member)))
             }));
         }
-        self.frames[branch].get_or_init(|| frames.into_iter().map(|it| (it.path.clone(), Arc::new(it))).collect());
+        self.frames[branch]
+            .get_or_init(|| frames.into_iter().map(|it| (it.path.clone(), Arc::new(it))).collect());
         Ok(())
     }
 
@@ -61,48 +86,72 @@ impl Run<'_> {
         let value = match frame.caller.as_ref().zip(self.graph.tree.call_of(frame.branch)) {
             Some(((caller, member), (_, call))) => {
                 let expr = call.argument(&variable.name);
-                let given = expr.map(|it| evaluate(it, &self.site(caller).of(member))).transpose()?;
+                let given =
+                    expr.map(|it| evaluate(it, &self.site(caller).of(member))).transpose()?;
                 variable.accept(given.as_ref(), Some(expr.map_or(call.span, |it| it.span)))?
             }
             None => self.variables.get(&variable.name).cloned().unwrap_or_else(Value::dynamic),
         };
         let value = match self.phase {
-            Phase::Validate => Value::unknown(variable.constraint.ty.without_optional()).marked(variable.marks),
+            Phase::Validate => {
+                Value::unknown(variable.constraint.ty.without_optional()).marked(variable.marks)
+            }
             _ => value,
         };
         frame.set_value(id, value.clone());
         if variable.validations.is_empty() || self.phase == Phase::Destroy {
             return Ok(());
         }
-        let (site, errors) = (self.site(frame), variable.validate(&value, &self.site(frame)));
-        let is_open = || variable.validations.iter().any(|it| it.check(&site).is_ok_and(|it| it.is_none()));
-        let status = match errors.is_empty() {
-            true if is_open() => Status::Unknown,
-            true => Status::Pass,
-            false => Status::Fail,
-        };
-        self.checks.record(id, self.object_name(id, frame), Verdict { status, messages: Vec::new(), is_final: true });
-        unless(errors)
+        let (site, name) = (self.site(frame), self.object_name(id, frame));
+        let (verdict, _) = site.weigh(&name, &variable.validations, "", true);
+        let is_broken = verdict.status >= Status::Fail;
+        self.checks.record(id, name, verdict);
+        // The variable's own errors show its value too.
+        unless(if is_broken { variable.validate(&value, &site) } else { Vec::new() })
     }
 
     fn give(&self, id: Id, output: &Output, frame: &Frame) -> Outcome {
         let site = self.site(frame);
         if !output.preconditions.is_empty() && self.phase != Phase::Destroy {
-            site.judge(id, self.object_name(id, frame), &output.preconditions, "Module output value precondition failed", true)?;
+            site.judge(
+                id,
+                self.object_name(id, frame),
+                &output.preconditions,
+                "Module output value precondition failed",
+                true,
+            )?;
         }
         let value = evaluate(&output.value, &site)?;
         let undeclared = value.deep_marks().without(output.marks);
         let fault = match &frame.caller {
-            None if (value.deep_marks() | output.marks).has(Marks::EPHEMERAL) => "A root output is stored, so it cannot be ephemeral.",
-            _ if undeclared.has(Marks::EPHEMERAL) => "Its value is ephemeral, so it needs ephemeral = true.",
-            None if undeclared.has(Marks::SENSITIVE) => "Its value is sensitive, so it needs sensitive = true.",
-            None if json::encode(&value.unmarked_deep().with_unknowns_as(Value::null), value.ty()).is_err() => "It holds an infinite number, which cannot be stored.",
+            None if (value.deep_marks() | output.marks).has(Marks::EPHEMERAL) => {
+                "A root output is stored, so it cannot be ephemeral."
+            }
+            _ if undeclared.has(Marks::EPHEMERAL) => {
+                "Its value is ephemeral, so it needs ephemeral = true."
+            }
+            None if undeclared.has(Marks::SENSITIVE) => {
+                "Its value is sensitive, so it needs sensitive = true."
+            }
+            None if json::encode(
+                &value.unmarked_deep().with_unknowns_as(Value::null),
+                value.ty(),
+            )
+            .is_err() =>
+            {
+                "It holds an infinite number, which cannot be stored."
+            }
             None => {
                 frame.set_value(id, value.unmarked_deep());
                 return Ok(());
             }
             Some((caller, member)) => {
-                caller.set_output(self.graph.modules[frame.branch].end, &member.key, &output.name, value.marked(output.marks));
+                caller.set_output(
+                    self.graph.modules[frame.branch].end,
+                    &member.key,
+                    &output.name,
+                    value.marked(output.marks),
+                );
                 return Ok(());
             }
         };
@@ -111,27 +160,47 @@ impl Run<'_> {
 
     /// A failed assertion stops nothing.
     fn check(&self, id: Id, check: &Check, frame: &Frame) -> Outcome {
-        const FAILED: &str = "Check block assertion failed";
-        let judged = self.site(frame).judge(id, self.object_name(id, frame), &check.assertions, FAILED, true);
-        let (failed, errors): (Vec<_>, _) = judged.err().into_iter().flatten().partition(|it| it.summary == FAILED);
-        failed.into_iter().for_each(|it| self.control.warn(it));
+        let name = self.object_name(id, frame);
+        let (verdict, found) =
+            self.site(frame).weigh(&name, &check.assertions, "Check block assertion failed", true);
+        self.checks.record(id, name, verdict);
+        let (errors, failures): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(Diagnostic::is_error);
+        failures
+            .into_iter()
+            .filter(|_| self.phase != Phase::Validate)
+            .for_each(|it| self.control.warn(it));
         unless(errors)
     }
 
-    fn configure(&self, address: &ProviderAddress, block: Option<&ProviderConfig>, frame: &Frame) -> Outcome {
+    fn configure(
+        &self,
+        address: &ProviderAddress,
+        block: Option<&ProviderConfig>,
+        frame: &Frame,
+    ) -> Outcome {
         let (own, empty) = (&self.project.providers.catalog(&address.source)?.own, Body::default());
         if self.phase == Phase::Validate && block.is_none() {
             return Ok(());
         }
-        let config = own.block.decode(body_of(block, &empty), &self.site(frame)).map_err(|errors| match block {
-            Some(_) => errors,
-            None => Diagnostic::error("Invalid provider configuration", format!("{address} needs a provider block. {}", errors[0].detail)).into(),
-        })?;
+        let config =
+            own.block.decode(body_of(block, &empty), &self.site(frame)).map_err(|errors| {
+                match block {
+                    Some(_) => errors,
+                    None => Diagnostic::error(
+                        "Invalid provider configuration",
+                        format!("{address} needs a provider block. {}", errors[0].detail),
+                    )
+                    .into(),
+                }
+            })?;
         let (config, mut said) = (config.unmarked_deep(), Vec::new());
         if self.phase != Phase::Validate
             && let Some(provider) = self.pool.to_configure(address, &config)?
         {
-            provider.validate(own, &config, &mut said).and_then(|()| provider.configure(&config, &mut said));
+            provider
+                .validate(own, &config, &mut said)
+                .and_then(|()| provider.configure(&config, &mut said));
         }
         sort_out(said, block.map(|it| (&*it.body, it.span)), address, self.control)
     }

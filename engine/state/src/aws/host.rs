@@ -6,8 +6,7 @@ use aws_lc_rs::{digest, hmac};
 use bytes::Bytes;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{
-    CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, Result,
-    StaticEnv,
+    CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, Result, StaticEnv,
 };
 
 use crate::Settings;
@@ -17,15 +16,19 @@ use sluice_net::{Web, explain};
 struct Host(Web);
 
 pub fn context(web: Web, settings: &mut Settings) -> crate::Result<Context> {
-    let pairs = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let pairs = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let mut envs: HashMap<_, _> = pairs.collect();
-    for (name, variable) in
-        [("shared_credentials_file", "AWS_SHARED_CREDENTIALS_FILE"), ("shared_config_file", "AWS_CONFIG_FILE")]
-    {
+    for (name, variable) in [
+        ("shared_credentials_file", "AWS_SHARED_CREDENTIALS_FILE"),
+        ("shared_config_file", "AWS_CONFIG_FILE"),
+    ] {
         let mut paths = settings.texts(&format!("{name}s"))?;
         paths.extend(settings.text(name, &[])?);
         if paths.len() > 1 {
-            return Err(settings.invalid(format!("The embedded engine takes only one of {name}s.")).refusing());
+            return Err(settings
+                .invalid(format!("The embedded engine takes only one of {name}s."))
+                .refusing());
         }
         envs.extend(paths.pop().map(|path| (variable.to_owned(), path)));
     }

@@ -14,8 +14,8 @@ use reqsign_aws_v4::{
 use reqsign_core::Signer;
 use tokio::runtime::Handle;
 
-use sluice_net::{Failure, Web, unexpected};
 use crate::{Result, Settings};
+use sluice_net::{Failure, Web, unexpected};
 
 /// These turn off checks that this engine does not make, or name services that it does not call.
 const WITHOUT_EFFECT: [&str; 5] = [
@@ -43,7 +43,8 @@ pub struct Service {
 impl Account {
     pub fn new(settings: &mut Settings, runtime: &Handle) -> Result<Self> {
         settings.ignore(&WITHOUT_EFFECT);
-        let client = sluice_net::client().tls_danger_accept_invalid_certs(settings.flag("insecure", &[])?);
+        let client =
+            sluice_net::client().tls_danger_accept_invalid_certs(settings.flag("insecure", &[])?);
         let web = Web {
             runtime: runtime.clone(),
             client: client.build().map_err(|why| settings.invalid(sluice_net::explain(&why)))?,
@@ -54,7 +55,8 @@ impl Account {
         let name = settings.text("profile", &[])?;
         let shared = name.iter().fold(SharedConfig::new(), SharedConfig::with_profile);
         let profile = runtime.block_on(shared.load(&context));
-        let profile = profile.map_err(|why| settings.invalid(format!("The AWS profile: {why}.")))?;
+        let profile =
+            profile.map_err(|why| settings.invalid(format!("The AWS profile: {why}.")))?;
         let region = settings.text("region", &["AWS_REGION", "AWS_DEFAULT_REGION"])?;
         let region = region.or(profile.region().map(str::to_owned));
         let region = region.ok_or_else(|| settings.invalid("region or AWS_REGION must be set."))?;
@@ -69,9 +71,13 @@ impl Account {
         }
         let mut signer = Signer::new(context, chain.build(), RequestSigner::new("sts", &region));
         let token = settings.text("token", &[])?;
-        if let Some((id, key)) = settings.text("access_key", &[])?.zip(settings.text("secret_key", &[])?) {
+        if let Some((id, key)) =
+            settings.text("access_key", &[])?.zip(settings.text("secret_key", &[])?)
+        {
             let fixed = StaticCredentialProvider::new(&id, &key);
-            signer = signer.with_credential_provider(token.iter().fold(fixed, |it, token| it.with_session_token(token)));
+            signer = signer.with_credential_provider(
+                token.iter().fold(fixed, |it, token| it.with_session_token(token)),
+            );
         }
         let (endpoints, profile_endpoint) =
             (settings.nested("endpoints")?, profile.endpoint_url().map(str::to_owned));
@@ -92,9 +98,11 @@ impl Account {
             .with_policy_arns(role.texts("policy_arns")?)
             .with_tags(role.map("tags")?);
         assumed = external_id?.into_iter().fold(assumed, |it, id| it.with_external_id(id));
-        assumed = role.text("policy", &[])?.into_iter().fold(assumed, |it, text| it.with_policy(text));
+        assumed =
+            role.text("policy", &[])?.into_iter().fold(assumed, |it, text| it.with_policy(text));
         if let Some(text) = role.text("duration", &[])? {
-            let seconds = humantime::parse_duration(&text).ok().and_then(|it| it.as_secs().try_into().ok());
+            let seconds =
+                humantime::parse_duration(&text).ok().and_then(|it| it.as_secs().try_into().ok());
             let seconds = seconds.ok_or_else(|| role.invalid("duration must be like 1h30m."))?;
             assumed = assumed.with_duration_seconds(seconds);
         }
@@ -105,9 +113,14 @@ impl Account {
     /// `endpoint` is from the older setting for this one service.
     pub fn service(&mut self, name: &str, endpoint: Option<String>) -> Result<Service> {
         let upper = name.to_uppercase();
-        let variables = [&format!("AWS_ENDPOINT_URL_{upper}"), &format!("AWS_{upper}_ENDPOINT"), "AWS_ENDPOINT_URL"];
+        let variables = [
+            &format!("AWS_ENDPOINT_URL_{upper}"),
+            &format!("AWS_{upper}_ENDPOINT"),
+            "AWS_ENDPOINT_URL",
+        ];
         let suffix = if self.region.starts_with("cn-") { ".cn" } else { "" };
-        let url = endpoint.or(self.endpoints.text(name, &variables)?).or(self.profile_endpoint.clone());
+        let url =
+            endpoint.or(self.endpoints.text(name, &variables)?).or(self.profile_endpoint.clone());
         let url = url.unwrap_or(format!("{name}.{}.amazonaws.com{suffix}", self.region));
         let scheme = if url.contains("://") { "" } else { "https://" };
         Ok(Service {

@@ -9,8 +9,8 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use super::{Answer, Backend, md5};
-use sluice_net::{Web, unexpected};
 use crate::{LockInfo, Result, Settings};
+use sluice_net::{Web, unexpected};
 
 const NO_WORKSPACES: &str = "the http backend has no workspaces";
 
@@ -60,20 +60,25 @@ fn client(settings: &mut Settings) -> Result<reqwest::Client> {
     let build = || {
         let mut builder = sluice_net::client().tls_danger_accept_invalid_certs(is_trusting);
         if let Some(pem) = authority {
-            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
+            builder =
+                builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
         }
         if let Some(pem) = certificate {
-            builder = builder.identity(reqwest::Identity::from_pem(format!("{pem}\n{key}").as_bytes())?);
+            builder =
+                builder.identity(reqwest::Identity::from_pem(format!("{pem}\n{key}").as_bytes())?);
         }
         builder.build()
     };
-    build().map_err(|why| settings.invalid(format!("TLS cannot be set up: {}.", sluice_net::explain(&why))))
+    build().map_err(|why| {
+        settings.invalid(format!("TLS cannot be set up: {}.", sluice_net::explain(&why)))
+    })
 }
 
 impl Http {
     pub fn new(settings: &mut Settings, workspace: &str, runtime: &Handle) -> Result<Self> {
         if workspace != "default" {
-            return Err(settings.invalid(format!("The selected workspace is {workspace}, but {NO_WORKSPACES}.")));
+            return Err(settings
+                .invalid(format!("The selected workspace is {workspace}, but {NO_WORKSPACES}.")));
         }
         let mut seconds = |name: &str, default| {
             let number = settings.number(name, &[&format!("TF_HTTP_{}", name.to_uppercase())]);
@@ -120,7 +125,9 @@ impl Backend for Http {
             url.query_pairs_mut().append_pair("ID", &held.id);
         }
         let answer = self.send(&self.update.0, &url, bytes)?;
-        matches!(answer.status().as_u16(), 200 | 201 | 204).then_some(()).ok_or_else(|| unexpected(&answer))
+        matches!(answer.status().as_u16(), 200 | 201 | 204)
+            .then_some(())
+            .ok_or_else(|| unexpected(&answer))
     }
 
     fn lock(&mut self, info: &mut LockInfo) -> Answer<Option<LockInfo>> {

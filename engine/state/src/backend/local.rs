@@ -100,7 +100,8 @@ impl Backend for Local {
                 Ok(Some(LockInfo::parse(&fs::read(note).unwrap_or_default())))
             }
             locked => {
-                let noted = locked.map_err(io::Error::from).and_then(|()| fs::write(note, info.json()));
+                let noted =
+                    locked.map_err(io::Error::from).and_then(|()| fs::write(note, info.json()));
                 Ok(noted.map(|()| None).map_err(failed)?)
             }
         }

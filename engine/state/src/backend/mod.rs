@@ -9,8 +9,8 @@ mod s3;
 use sluice_syntax::Diagnostic;
 use tokio::runtime::Handle;
 
-use sluice_net::Failure;
 use crate::{LockInfo, Settings};
+use sluice_net::Failure;
 
 pub const KINDS: [&str; 4] = ["local", "http", "s3", "pg"];
 
@@ -37,7 +37,8 @@ pub fn open(
 ) -> crate::Result<Box<dyn Backend>> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.~$&+=:@".contains(c);
     if !workspace.chars().all(is_plain) || matches!(workspace, "" | "." | "..") {
-        let detail = format!("{workspace:?} cannot be part of a path. Use letters, digits and dashes.");
+        let detail =
+            format!("{workspace:?} cannot be part of a path. Use letters, digits and dashes.");
         return Err(Diagnostic::error("Invalid workspace name", detail));
     }
     let backend: Box<dyn Backend> = match kind {

@@ -32,7 +32,8 @@ fn options(settings: &mut Settings) -> Result<PgConnectOptions> {
     let Some(text) = settings.text("conn_str", &["PG_CONN_STR"])? else {
         return Ok(PgConnectOptions::new());
     };
-    let detail = "The embedded engine needs conn_str as a URL, such as postgres://user@host/database.";
+    let detail =
+        "The embedded engine needs conn_str as a URL, such as postgres://user@host/database.";
     let options = text.parse().ok().filter(|_| text.starts_with("postgres"));
     options.ok_or_else(|| settings.invalid(detail).refusing())
 }
@@ -40,7 +41,8 @@ fn options(settings: &mut Settings) -> Result<PgConnectOptions> {
 impl Pg {
     pub fn new(settings: &mut Settings, workspace: &str, runtime: &Handle) -> Result<Self> {
         let mut name = |of: &str, default: &str| {
-            let name = settings.text(&format!("{of}_name"), &[&format!("PG_{}_NAME", of.to_uppercase())]);
+            let name =
+                settings.text(&format!("{of}_name"), &[&format!("PG_{}_NAME", of.to_uppercase())]);
             name.map(|it| it.unwrap_or(default.into()))
         };
         let (schema, table) = (name("schema", "terraform_remote_state")?, name("table", "states")?);
@@ -80,7 +82,10 @@ impl Pg {
     }
 
     /// It never connects twice, since the lock would be gone.
-    fn with<T>(&mut self, work: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>) -> Answer<T> {
+    fn with<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>,
+    ) -> Answer<T> {
         let Self { runtime, options, connection, setup, table, .. } = self;
         Ok(runtime.block_on(async {
             if let Some(connection) = connection {
@@ -102,7 +107,8 @@ impl Pg {
         T: Send + Unpin + sqlx::Type<sqlx::Postgres> + for<'r> sqlx::Decode<'r, sqlx::Postgres>,
     {
         let query = sqlx::query_scalar(AssertSqlSafe(statement.replace("{}", &self.table)));
-        let query = data.into_iter().fold(query.bind(self.workspace.clone()), |it, data| it.bind(data));
+        let query =
+            data.into_iter().fold(query.bind(self.workspace.clone()), |it, data| it.bind(data));
         self.with(async |connection| query.fetch_all(connection).await)
     }
 

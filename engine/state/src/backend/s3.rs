@@ -12,8 +12,8 @@ use tokio::runtime::Handle;
 use super::dynamodb::Table;
 use super::{Answer, Backend, check_holder, md5};
 use crate::aws::{Account, Service};
-use sluice_net::unexpected;
 use crate::{LockInfo, Result, Settings};
+use sluice_net::unexpected;
 
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
@@ -68,9 +68,11 @@ fn upload_headers(settings: &mut Settings) -> Result<Vec<(&'static str, String)>
 
 impl S3 {
     pub fn new(settings: &mut Settings, workspace: &str, runtime: &Handle) -> Result<Self> {
-        let (bucket, default_key) = (settings.required("bucket", &[])?, settings.required("key", &[])?);
+        let (bucket, default_key) =
+            (settings.required("bucket", &[])?, settings.required("key", &[])?);
         if default_key.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            let detail = "The embedded engine needs a key with no empty part, and none that is . or ..";
+            let detail =
+                "The embedded engine needs a key with no empty part, and none that is . or ..";
             return Err(settings.invalid(detail).refusing());
         }
         let prefix = settings.take("workspace_key_prefix", &sluice_value::Type::String)?;
@@ -85,7 +87,8 @@ impl S3 {
         let mut account = Account::new(settings, runtime)?;
         let service = account.service("s3", settings.text("endpoint", &[])?)?;
         let tables = account.service("dynamodb", settings.text("dynamodb_endpoint", &[])?)?;
-        let is_in_path = settings.flag("use_path_style", &[])? | settings.flag("force_path_style", &[])?;
+        let is_in_path =
+            settings.flag("use_path_style", &[])? | settings.flag("force_path_style", &[])?;
         let is_name = url::Url::parse(&service.url).is_ok_and(|it| it.domain().is_some());
         let url = match is_in_path || !is_name || bucket.contains('.') {
             true => format!("{}/{bucket}", service.url),
@@ -108,7 +111,11 @@ impl S3 {
     }
 
     fn request(&self, method: Method, key: &str) -> http::request::Builder {
-        Request::builder().method(method).uri(format!("{}/{}", self.url, utf8_percent_encode(key, IN_PATH)))
+        Request::builder().method(method).uri(format!(
+            "{}/{}",
+            self.url,
+            utf8_percent_encode(key, IN_PATH)
+        ))
     }
 
     fn get(&self, key: &str) -> Answer<Option<Vec<u8>>> {
@@ -121,7 +128,8 @@ impl S3 {
     }
 
     fn put(&self, request: http::request::Builder, bytes: Vec<u8>) -> Answer<Response<Bytes>> {
-        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
+        let request =
+            self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
         let request = request
             .header("content-type", "application/json")
             .header("content-md5", BASE64_STANDARD.encode(md5(&bytes)));

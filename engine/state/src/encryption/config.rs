@@ -55,12 +55,15 @@ fn take_name(body: &mut Body, argument: &str) -> Read<(Vec<Text>, Span)> {
     }
     let expr = if expr.as_text().is_some() { written.unquoted() } else { expr.clone() };
     let name = match &expr.kind {
-        Kind::Reference(root, steps) => {
-            [Some(root)].into_iter().chain(steps.iter().map(|it| it.attribute())).map(Option::<&Text>::cloned).collect()
-        }
+        Kind::Reference(root, steps) => [Some(root)]
+            .into_iter()
+            .chain(steps.iter().map(|it| it.attribute()))
+            .map(Option::<&Text>::cloned)
+            .collect(),
         _ => None,
     };
-    let detail = format!("The embedded engine needs {argument} to name a block, with nothing to compute.");
+    let detail =
+        format!("The embedded engine needs {argument} to name a block, with nothing to compute.");
     let refusal = Diagnostic::error("Unsupported encryption", detail).at(written.span).refusing();
     Ok((name.ok_or(refusal)?, written.span))
 }
@@ -72,7 +75,8 @@ impl Encryption {
         evaluate: &dyn Fn(&Expr) -> Read<Value>,
         runtime: &Handle,
     ) -> Read<Self> {
-        let mut reader = Reader { blocks: BTreeMap::new(), keys: BTreeMap::new(), evaluate, runtime };
+        let mut reader =
+            Reader { blocks: BTreeMap::new(), keys: BTreeMap::new(), evaluate, runtime };
         bodies.iter().try_for_each(|body| reader.merge(body))?;
         let mut all = Self::default();
         for (name, body) in reader.blocks.clone() {
@@ -80,7 +84,9 @@ impl Encryption {
                 "state" => all.state = reader.cipher(body)?,
                 "plan" => all.plan = reader.cipher(body)?,
                 "default" => all.remote_default = reader.cipher(body)?,
-                "remote_state_data_source" => _ = all.remote.insert(name[1].clone(), reader.cipher(body)?),
+                "remote_state_data_source" => {
+                    _ = all.remote.insert(name[1].clone(), reader.cipher(body)?)
+                }
                 _ => {}
             }
         }
@@ -97,11 +103,17 @@ impl Reader<'_> {
         let mut errors = Vec::new();
         let body = body.with_blocks(labels, &mut errors);
         if let Some(stranger) = body.attributes.first() {
-            errors.extend(invalid(stranger.name.span, format!("{} is not expected here.", stranger.name)));
+            errors.extend(invalid(
+                stranger.name.span,
+                format!("{} is not expected here.", stranger.name),
+            ));
         }
         for block in &body.blocks {
             if labels(&block.kind) != Some(block.labels.len()) {
-                return Err(invalid(block.header(), format!("{} is not expected here, or not with these labels.", block.kind)));
+                return Err(invalid(
+                    block.header(),
+                    format!("{} is not expected here, or not with these labels.", block.kind),
+                ));
             }
             if &*block.kind == "remote_state_data_sources" {
                 self.merge(&block.body)?;
@@ -145,8 +157,12 @@ impl Reader<'_> {
             "unencrypted" => return Ok(Method::Plain),
             "aes_gcm" => {}
             other => {
-                let detail = format!("The embedded engine has aes_gcm and unencrypted, and not {other}.");
-                return Err(Diagnostic::error("Unsupported method", detail).at(body.span).refusing().into());
+                let detail =
+                    format!("The embedded engine has aes_gcm and unencrypted, and not {other}.");
+                return Err(Diagnostic::error("Unsupported method", detail)
+                    .at(body.span)
+                    .refusing()
+                    .into());
             }
         }
         let keys = self.keys(&take_name(&mut body, "keys")?)?;
@@ -165,10 +181,15 @@ impl Reader<'_> {
         }
         let body = self.find("key_provider", name)?;
         if let Some(chain) = body.get("chain") {
-            let detail = "The embedded engine does not chain key providers. Use OpenTofu for this project.";
-            return Err(Diagnostic::error("Unsupported encryption", detail).at(chain.name.span).refusing().into());
+            let detail =
+                "The embedded engine does not chain key providers. Use OpenTofu for this project.";
+            return Err(Diagnostic::error("Unsupported encryption", detail)
+                .at(chain.name.span)
+                .refusing()
+                .into());
         }
-        let keys = Keys::new(&name.0[1], &name.0[2], Settings::read(&body, self.evaluate)?, self.runtime)?;
+        let keys =
+            Keys::new(&name.0[1], &name.0[2], Settings::read(&body, self.evaluate)?, self.runtime)?;
         Ok(self.keys.entry(name.0.clone()).or_insert(keys.into()).clone())
     }
 }

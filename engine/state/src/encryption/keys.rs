@@ -54,7 +54,8 @@ impl Recipe {
         let rounds = NonZeroU32::new(self.iterations).filter(|it| it.get() <= MOST_ITERATIONS);
         let rounds = rounds.filter(|_| (1..=LONGEST_KEY).contains(&self.key_length));
         let rounds = rounds.ok_or("iterations or key_length is out of range")?;
-        let (salt, mut key) = (BASE64_STANDARD.decode(&self.salt)?, vec![0; self.key_length as usize]);
+        let (salt, mut key) =
+            (BASE64_STANDARD.decode(&self.salt)?, vec![0; self.key_length as usize]);
         pbkdf2::derive(algorithm, rounds, &salt, passphrase.as_bytes(), &mut key);
         Ok(key)
     }
@@ -83,7 +84,12 @@ fn plaintext(answer: &Value) -> Result<Vec<u8>, Failure> {
 }
 
 impl Keys {
-    pub fn new(kind: &str, name: &str, mut settings: Settings, runtime: &Handle) -> crate::Result<Self> {
+    pub fn new(
+        kind: &str,
+        name: &str,
+        mut settings: Settings,
+        runtime: &Handle,
+    ) -> crate::Result<Self> {
         let label = settings.text("encrypted_metadata_alias", &[])?;
         let source = match kind {
             "pbkdf2" => passphrase(&mut settings)?,

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use sluice_syntax::Diagnostic;
 
 use self::keys::Keys;
-use sluice_net::{Failure, explain};
 use crate::{Result, State};
+use sluice_net::{Failure, explain};
 
 const VERSION: &str = "v0";
 
@@ -133,7 +133,8 @@ impl Cipher {
             }
         }
         refuse(match failures.is_empty() {
-            true => "The file is encrypted. Give its key in an encryption block or TF_ENCRYPTION.".into(),
+            true => "The file is encrypted. Give its key in an encryption block or TF_ENCRYPTION."
+                .into(),
             false => format!(
                 "The file cannot be decrypted: {}. If the key has changed, name the old one as a fallback.",
                 failures.join("; ")

@@ -45,7 +45,7 @@ impl Downloader {
 
     fn publisher(&self, engine: Engine) -> &Publisher {
         match engine {
-            Engine::Opentofu => &self.opentofu,
+            Engine::Opentofu | Engine::Embedded => &self.opentofu,
             Engine::Terraform => &self.terraform,
         }
     }

@@ -23,9 +23,11 @@ pub struct Engines {
 
 impl Engines {
     pub async fn open(settings: &Settings, trusted: &Trusted) -> Result<Self, Error> {
+        let mut found = search::find(settings, trusted).await?;
+        found.extend(settings.embedded.clone().map(|program| (Release::EMBEDDED, program)));
         Ok(Self {
             downloader: settings.download.then(|| Downloader::new(settings)).transpose()?,
-            found: search::find(settings, trusted).await?,
+            found,
             cache: settings.cache_dir.clone(),
         })
     }
@@ -33,7 +35,7 @@ impl Engines {
     pub fn installed(&self) -> Vec<Release> {
         let mut installed: Vec<_> = self.found.iter().map(|(release, _)| release.clone()).collect();
         // Read each time, since other workers download into the same cache.
-        for engine in Engine::ALL {
+        for engine in Engine::PUBLISHED {
             let entries = fs::read_dir(self.cache.join(entry_dir(engine))).into_iter().flatten();
             let mut downloaded: Vec<_> = entries
                 .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())

@@ -25,7 +25,7 @@ impl Publisher {
     pub fn new(engine: Engine, mirror: Option<&Url>) -> Self {
         let base = |own| mirror.map_or(own, |url| url.as_str().trim_end_matches('/'));
         match engine {
-            Engine::Opentofu => Self {
+            Engine::Opentofu | Engine::Embedded => Self {
                 engine,
                 index_url: format!("{}/api.json", base("https://get.opentofu.org/tofu")),
                 release_prefix: format!(
@@ -75,7 +75,7 @@ impl Publisher {
             id: String,
         }
         let names: Vec<String> = match self.engine {
-            Engine::Opentofu => {
+            Engine::Opentofu | Engine::Embedded => {
                 let index: Index<Vec<Listed>> = serde_json::from_slice(index)?;
                 index.versions.into_iter().map(|listed| listed.id).collect()
             }

@@ -61,7 +61,7 @@ fn candidates(dir: &Path) -> Vec<PathBuf> {
 
 /// The version numbers in an engine's file name, or `None` if it names something else.
 fn numbers_in(name: &str) -> Option<Vec<u64>> {
-    let suffix = Engine::ALL.iter().find_map(|engine| name.strip_prefix(engine.program()))?;
+    let suffix = Engine::PUBLISHED.iter().find_map(|engine| name.strip_prefix(engine.program()))?;
     let version = suffix.trim_start_matches(['-', '_', 'v']);
     let numbers: Vec<u64> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
     (suffix.is_empty() || !numbers.is_empty()).then_some(numbers)
@@ -78,7 +78,7 @@ async fn ask(trusted: &Trusted, program: &Path, dir: &Path) -> Result<Release, S
 fn release_in(output: &str) -> Option<Release> {
     output.lines().find_map(|line| {
         let (name, version) = line.trim().split_once(" v")?;
-        let engine = Engine::ALL.into_iter().find(|engine| engine.to_string() == name)?;
+        let engine = Engine::PUBLISHED.into_iter().find(|engine| engine.to_string() == name)?;
         Some(Release { engine, version: version.parse().ok()? })
     })
 }

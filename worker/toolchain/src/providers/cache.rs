@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sluice_model::engine::Engine;
 
 use super::lock_file::{self, Locked};
 use crate::Error;
@@ -61,7 +62,12 @@ impl Cache {
         self.dir().join(locked.path()).is_dir().then_some(hashes)
     }
 
-    pub async fn get_or_fill(&self, program: &Path, locked: &Locked) -> Result<Hashes, Error> {
+    pub async fn get_or_fill(
+        &self,
+        engine: Engine,
+        program: &Path,
+        locked: &Locked,
+    ) -> Result<Hashes, Error> {
         if let Some(hashes) = self.get(locked) {
             return Ok(hashes);
         }
@@ -70,7 +76,7 @@ impl Cache {
         if let Some(hashes) = self.get(locked) {
             return Ok(hashes);
         }
-        let filled = self.fill(program, locked, staging).await;
+        let filled = self.fill(engine, program, locked, staging).await;
         filled
             .and_then(|()| self.get(locked).ok_or("it was removed from the cache".into()))
             .map_err(|why| {
@@ -79,7 +85,13 @@ impl Cache {
             })
     }
 
-    async fn fill(&self, program: &Path, locked: &Locked, staging: Staging) -> Result<(), String> {
+    async fn fill(
+        &self,
+        engine: Engine,
+        program: &Path,
+        locked: &Locked,
+        staging: Staging,
+    ) -> Result<(), String> {
         let dir = staging.dir();
         let name = locked.address.rsplit('/').next().unwrap_or_default();
         let needs = serde_json::json!({ "source": locked.address, "version": locked.version });
@@ -89,7 +101,9 @@ impl Cache {
             .map_err(|error| error.to_string())?;
 
         // `init` checks the registry's signature, and starts no provider.
-        let args = ["init", "-backend=false", "-input=false", "-no-color"];
+        let args =
+            [engine.leading_args(), &["init", "-backend=false", "-input=false", "-no-color"]]
+                .concat();
         self.trusted.run(program, &args, dir, self.mirror.as_deref(), FILL_TIME).await?;
 
         let (path, hashes_file) = (locked.path(), self.hashes_file(locked));

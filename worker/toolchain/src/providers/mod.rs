@@ -2,6 +2,7 @@
 
 mod cache;
 mod cli_config;
+mod facts;
 mod lock_file;
 pub mod selection;
 
@@ -13,6 +14,7 @@ use sluice_model::engine::{Engine, Era, Release};
 
 use self::cache::{Cache, Hashes};
 use self::cli_config::CliConfig;
+use self::facts::Facts;
 use self::lock_file::Locked;
 use crate::trusted::Trusted;
 use crate::{Error, InitSetup, ProviderLink, Settings, platform};
@@ -23,6 +25,7 @@ pub struct Providers {
     mirror: Option<PathBuf>,
     cache: Cache,
     cli_config: CliConfig,
+    pub facts: Facts,
 }
 
 impl Providers {
@@ -35,12 +38,13 @@ impl Providers {
             Some(mirror) => cli_config.mirror_only(mirror),
             None => cli_config.registries_only(),
         };
+        let facts = Facts::open(&settings.cache_dir, trusted.clone())?;
         let cache = Cache::open(&settings.cache_dir, trusted, for_fills, mirror.clone())?;
-        Ok(Self { mirror, cache, cli_config })
+        Ok(Self { mirror, cache, cli_config, facts })
     }
 
     pub fn readable_paths(&self) -> Vec<PathBuf> {
-        self.mirror.iter().cloned().chain([self.cache.dir()]).collect()
+        self.mirror.iter().cloned().chain([self.cache.dir(), self.facts.dir.clone()]).collect()
     }
 
     pub async fn prepare_init(
@@ -84,27 +88,47 @@ impl Providers {
     async fn warm(&self, engine: Engine, program: &Path, locked: &Locked) -> Option<Hashes> {
         // The other engine wrote this entry, and this one will most likely not use it.
         let host = locked.address.split('/').next();
-        if Engine::ALL.iter().any(|other| *other != engine && Some(other.registry()) == host) {
+        if Engine::PUBLISHED
+            .iter()
+            .any(|other| *other != engine.dialect() && Some(other.registry()) == host)
+        {
             return self.cache.get(locked);
         }
-        let filled = self.cache.get_or_fill(program, locked).await;
+        let filled = self.cache.get_or_fill(engine, program, locked).await;
         filled.inspect_err(|error| tracing::warn!("{error}")).ok()
     }
 
-    pub async fn links(&self, program: &Path, lock: &str) -> Result<Vec<ProviderLink>, Error> {
+    pub async fn links(
+        &self,
+        engine: Engine,
+        program: &Path,
+        lock: &str,
+    ) -> Result<Vec<ProviderLink>, Error> {
         let providers = lock_file::parse(lock)?;
-        let links: Vec<_> = providers.iter().map(|locked| self.link(program, locked)).collect();
+        let link = async |locked| {
+            let link = self.link(engine, program, locked).await?;
+            if engine == Engine::Embedded {
+                self.facts.learn(program, locked, &link.target).await;
+            }
+            Ok(link)
+        };
+        let links: Vec<_> = providers.iter().map(link).collect();
         stream::iter(links).buffered(FILLS_AT_ONCE).try_collect().await
     }
 
-    async fn link(&self, program: &Path, locked: &Locked) -> Result<ProviderLink, Error> {
+    async fn link(
+        &self,
+        engine: Engine,
+        program: &Path,
+        locked: &Locked,
+    ) -> Result<ProviderLink, Error> {
         let path = locked.path();
         let mirrored = self.mirror.as_ref().map(|mirror| mirror.join(&path));
         if let Some(target) = mirrored.filter(|target| target.is_dir()) {
             // The engine checks it against the lock file before each use.
             return Ok(ProviderLink { path, target });
         }
-        if !locked.accepts(&self.cache.get_or_fill(program, locked).await?.unpacked) {
+        if !locked.accepts(&self.cache.get_or_fill(engine, program, locked).await?.unpacked) {
             let (Locked { address, version, .. }, platform) = (locked, platform());
             let message = format!("No locked hash matches {address} {version} for {platform}.");
             let fix = format!(

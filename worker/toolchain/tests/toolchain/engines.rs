@@ -51,7 +51,7 @@ impl Site {
                 server.put("/m/api.json", json!({"versions": versions}).to_string());
                 ("/m/v1.9.1", "gpgsig", signer.sign(sums.as_bytes()))
             }
-            Engine::Terraform => {
+            _ => {
                 let versions =
                     versions.map(|id| (id.to_owned(), json!({"version": id, "builds": []})));
                 let index =
@@ -111,7 +111,7 @@ pub async fn installed_engines_are_found_by_any_usual_name(engine: Engine) {
 
 pub async fn the_inspector_is_an_installed_engine_that_fits(engine: Engine) {
     let root = tempdir().unwrap();
-    let engine_path = Engine::ALL.map(|engine| real(engine).1).into();
+    let engine_path = Engine::PUBLISHED.map(|engine| real(engine).1).into();
     let toolchain = open(&Settings { engine_path, ..settings(root.path()) }).await;
     let expected = real(engine).0;
     for wish in [

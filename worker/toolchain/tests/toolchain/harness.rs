@@ -26,7 +26,7 @@ pub fn release(engine: Engine, version: &str) -> Release {
 pub fn real(engine: Engine) -> (Release, PathBuf) {
     match engine {
         Engine::Opentofu => (release(engine, "1.11.5"), tools().join("base/bin")),
-        Engine::Terraform => (release(engine, "1.5.7"), tools().join("terraform/bin")),
+        _ => (release(engine, "1.5.7"), tools().join("terraform/bin")),
     }
 }
 

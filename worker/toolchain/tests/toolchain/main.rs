@@ -15,7 +15,7 @@ use sluice_model::engine::Engine;
 
 macro_rules! for_each_engine {
     ($($test:path),* $(,)?) => {
-        Engine::ALL.into_iter().flat_map(|engine| [$(
+        Engine::PUBLISHED.into_iter().flat_map(|engine| [$(
             Trial::test(format!("{}::{}", stringify!($test), engine.as_str()), move || {
                 let runtime = tokio::runtime::Runtime::new()?;
                 // Spawned, which also proves that the toolchain's futures are `Send`.

@@ -5,7 +5,6 @@ mod thing;
 mod wire;
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
@@ -13,35 +12,41 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
 
 #[tokio::main]
 pub async fn serve() {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let key = identity.signing_key.serialize_der().try_into().unwrap();
-    let mut tls = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    tls.alpn_protocols = vec![b"h2".into()];
+    let (tls, certificate) = crate::server::acceptor("localhost");
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("socket");
     let listener = tokio::net::UnixListener::bind(&path).unwrap();
-    println!("1|6|unix|{}|grpc|{}", path.display(), BASE64_STANDARD_NO_PAD.encode(identity.cert.der()));
-    let stream = tokio_rustls::TlsAcceptor::from(Arc::new(tls)).accept(listener.accept().await.unwrap().0).await.unwrap();
+    println!(
+        "1|6|unix|{}|grpc|{}",
+        path.display(),
+        BASE64_STANDARD_NO_PAD.encode(certificate.der())
+    );
+    let stream = tls.accept(listener.accept().await.unwrap().0).await.unwrap();
     drop(dir);
     let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     _ = server.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer)).await;
     std::process::exit(0);
 }
 
-async fn answer(request: Request<Incoming>) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Infallible> {
+async fn answer(
+    request: Request<Incoming>,
+) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Infallible> {
     let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
-    let message = request.into_body().collect().await.map_or(Bytes::new(), |it| it.to_bytes().slice(5..));
-    let answer = tokio::task::spawn_blocking(move || thing::answer(&method, message)).await.unwrap();
+    let message =
+        request.into_body().collect().await.map_or(Bytes::new(), |it| it.to_bytes().slice(5..));
+    let answer =
+        tokio::task::spawn_blocking(move || thing::answer(&method, message)).await.unwrap();
     let (status, body) = match answer {
-        Some(message) => ("0", [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat()),
+        Some(message) => {
+            ("0", [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat())
+        }
         None => ("12", Vec::new()),
     };
-    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), status.parse().unwrap())]);
+    let trailers =
+        HeaderMap::from_iter([("grpc-status".parse().unwrap(), status.parse().unwrap())]);
     let body = Full::new(Bytes::from(body)).with_trailers(async { Some(Ok(trailers)) });
     Ok(Response::builder().header("content-type", "application/grpc").body(body).unwrap())
 }

@@ -19,9 +19,22 @@ static LABEL: Mutex<Option<Value>> = Mutex::new(None);
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 static TYPE: LazyLock<Type> = LazyLock::new(|| {
     let part = Type::object(["key", "serial"].map(|it| (it.into(), Type::String)));
-    let texts = ["id", "name", "note", "secret", "token", "fault", "label"].map(|it| (it, Type::String));
-    let nested = [("one", part.clone()), ("guessed", part.clone()), ("list", Type::list(part.clone())), ("set", Type::set(part.clone())), ("map", Type::map(part.clone()))];
-    let blocks = [("single_block", part.clone()), ("group_block", part.clone()), ("list_block", Type::list(part.clone())), ("set_block", Type::set(part.clone())), ("map_block", Type::map(part))];
+    let texts =
+        ["id", "name", "note", "secret", "token", "fault", "label"].map(|it| (it, Type::String));
+    let nested = [
+        ("one", part.clone()),
+        ("guessed", part.clone()),
+        ("list", Type::list(part.clone())),
+        ("set", Type::set(part.clone())),
+        ("map", Type::map(part.clone())),
+    ];
+    let blocks = [
+        ("single_block", part.clone()),
+        ("group_block", part.clone()),
+        ("list_block", Type::list(part.clone())),
+        ("set_block", Type::set(part.clone())),
+        ("map_block", Type::map(part)),
+    ];
     Type::object(texts.into_iter().chain(nested).chain(blocks).map(|(name, ty)| (name.into(), ty)))
 });
 
@@ -31,8 +44,10 @@ fn attribute(name: &str, flags: &[u32]) -> Message {
 
 fn schemas() -> Message {
     let text = |name, flags: &[u32]| attribute(name, flags).with(2, "\"string\"");
-    let part = |at| of(at, text("key", &[OPTIONAL])).with(at, text("serial", &[OPTIONAL, COMPUTED]));
-    let nested = |name, nesting, flags: &[u32]| attribute(name, flags).with(10, part(1).number(3, nesting));
+    let part =
+        |at| of(at, text("key", &[OPTIONAL])).with(at, text("serial", &[OPTIONAL, COMPUTED]));
+    let nested =
+        |name, nesting, flags: &[u32]| attribute(name, flags).with(10, part(1).number(3, nesting));
     let attributes = [
         text("id", &[COMPUTED]),
         text("label", &[COMPUTED]),
@@ -48,10 +63,14 @@ fn schemas() -> Message {
         nested("map", 4, &[OPTIONAL]),
     ];
     let blocks = (1..).zip(["single_block", "list_block", "set_block", "map_block", "group_block"]);
-    let block = blocks.fold(Message::default(), |it, (nesting, name)| it.with(3, of(1, name).with(2, part(2)).number(3, nesting)));
+    let block = blocks.fold(Message::default(), |it, (nesting, name)| {
+        it.with(3, of(1, name).with(2, part(2)).number(3, nesting))
+    });
     let block = attributes.iter().fold(block, |it, attribute| it.with(2, attribute));
     let own = of(2, of(2, text("label", &[OPTIONAL])));
-    of(1, own).with(2, of(1, "lab_thing").with(2, of(2, block))).with(6, Message::default().number(1, 1))
+    of(1, own)
+        .with(2, of(1, "lab_thing").with(2, of(2, block)))
+        .with(6, Message::default().number(1, 1))
 }
 
 fn value(message: &Bytes, at: u32) -> Value {
@@ -73,7 +92,9 @@ fn with(object: &Value, name: &str, new: Value) -> Value {
 /// What the engine proposes stands, so the plan shows how it paired the elements.
 fn open_up(value: &Value) -> Value {
     let value = value.rebuilt(|_, it| open_up(it));
-    let open = ["serial", "id", "label"].into_iter().filter(|name| value.get(name).is_some_and(Value::is_null));
+    let open = ["serial", "id", "label"]
+        .into_iter()
+        .filter(|name| value.get(name).is_some_and(Value::is_null));
     open.fold(value.clone(), |it, name| with(&it, name, Value::unknown(Type::String)))
 }
 
@@ -83,10 +104,13 @@ fn private(message: &Bytes, at: u32, letter: &str) -> Vec<u8> {
 }
 
 fn plan(message: &Bytes) -> Message {
-    let (prior, mut planned) = (value(message, 2), with(&open_up(&value(message, 3)), "token", Value::null(Type::String)));
+    let (prior, mut planned) =
+        (value(message, 2), with(&open_up(&value(message, 3)), "token", Value::null(Type::String)));
     match text(&planned, "fault") {
         "contradicts its configuration" => planned = with(&planned, "note", "mine".into()),
-        "changes its mind" if std::fs::exists("saved").unwrap() => planned = with(&planned, "label", "second".into()),
+        "changes its mind" if std::fs::exists("saved").unwrap() => {
+            planned = with(&planned, "label", "second".into())
+        }
         "changes its mind" => planned = with(&planned, "label", "first".into()),
         "crashes in the plan" => std::process::exit(3),
         _ => {}
@@ -100,11 +124,28 @@ fn apply(message: &Bytes) -> Message {
     let label = LABEL.lock().unwrap().clone().unwrap();
     let subject = if planned.is_null() { &prior } else { &planned };
     let verb = if planned.is_null() { "delete" } else { "write" };
-    let line = format!("{verb} {} by {label} token={} private={:?}\n", text(subject, "name"), text(&config, "token"), field(message, 5));
-    std::fs::File::options().append(true).create(true).open("order.log").unwrap().write_all(line.as_bytes()).unwrap();
-    let labelled = if planned.get("label").is_some_and(Value::is_known) { planned.clone() } else { with(&planned, "label", label) };
+    let line = format!(
+        "{verb} {} by {label} token={} private={:?}\n",
+        text(subject, "name"),
+        text(&config, "token"),
+        field(message, 5)
+    );
+    std::fs::File::options()
+        .append(true)
+        .create(true)
+        .open("order.log")
+        .unwrap()
+        .write_all(line.as_bytes())
+        .unwrap();
+    let labelled = if planned.get("label").is_some_and(Value::is_known) {
+        planned.clone()
+    } else {
+        with(&planned, "label", label)
+    };
     let made = labelled.with_unknowns_as(|_| "made".into());
-    let error = |answer: Message| answer.with(3, Message::default().number(1, 1).with(2, "The lab has failed"));
+    let error = |answer: Message| {
+        answer.with(3, Message::default().number(1, 1).with(2, "The lab has failed"))
+    };
     let answer = |value: &Value| state(value).with(2, private(message, 5, "a"));
     match (text(subject, "fault"), planned.is_null()) {
         ("cannot be deleted", true) | ("fails with nothing", false) => error(Message::default()),
@@ -128,13 +169,20 @@ fn apply(message: &Bytes) -> Message {
 pub fn answer(method: &str, message: Bytes) -> Option<Vec<u8>> {
     let answer = match method {
         "GetProviderSchema" => schemas(),
-        "ValidateProviderConfig" | "ValidateResourceConfig" | "Check" | "GetFunctions" => Message::default(),
+        "ValidateProviderConfig" | "ValidateResourceConfig" | "Check" | "GetFunctions" => {
+            Message::default()
+        }
         "ConfigureProvider" => {
-            let config = msgpack::decode(&field(&field(&message, 2), 1), &Type::object([("label".into(), Type::String)]));
+            let config = msgpack::decode(
+                &field(&field(&message, 2), 1),
+                &Type::object([("label".into(), Type::String)]),
+            );
             *LABEL.lock().unwrap() = config.unwrap().get("label").cloned();
             Message::default()
         }
-        "UpgradeResourceState" => state(&json::decode(str::from_utf8(&field(&field(&message, 3), 1)).unwrap(), &TYPE).unwrap()),
+        "UpgradeResourceState" => state(
+            &json::decode(str::from_utf8(&field(&field(&message, 3), 1)).unwrap(), &TYPE).unwrap(),
+        ),
         "ReadResource" => state(&value(&message, 2)).with(3, private(&message, 3, "r")),
         "PlanResourceChange" => plan(&message),
         "ApplyResourceChange" => apply(&message),

@@ -1,0 +1,239 @@
+//! The commands around plan and apply, and what the engine refuses.
+
+use serde_json::json;
+
+use crate::place::Engine::Tofu;
+use crate::place::{Done, LAB, Place, tools};
+
+crate::trials![
+    what_is_unsupported_is_refused_before_a_provider_runs,
+    validate_needs_no_values_and_reports_as_json,
+    a_saved_plan_holds_only_for_its_state_and_code,
+    apply_asks_before_it_changes_anything,
+    outputs_and_objects_hide_what_is_sensitive,
+    import_stores_one_object,
+    state_mv_and_rm,
+    state_push_guards_lineage_and_serial,
+    terraform_reads_and_writes_the_state_in_turn,
+    an_identity_is_kept,
+    the_configuration_in_a_plan_is_as_opentofu_gives_it,
+];
+
+fn what_is_unsupported_is_refused_before_a_provider_runs() {
+    let cases = [
+        ("terraform {\nbackend \"gcs\" {}\n}", 2, "not gcs"),
+        ("terraform {\ncloud {}\n}", 2, "not cloud"),
+        ("terraform {\nrequired_version = \">= 2\"\n}", 2, "counts as OpenTofu"),
+        ("terraform {\nbackend \"local\" {\ncolour = 1\n}\n}", 3, "no setting \"colour\""),
+        (
+            "terraform {\nencryption {\nkey_provider \"gcp_kms\" \"a\" {}\nmethod \"aes_gcm\" \"a\" { keys = key_provider.gcp_kms.a }\nstate { method = method.aes_gcm.a }\n}\n}",
+            3,
+            "not gcp_kms",
+        ),
+        ("ephemeral \"lab_thing\" \"a\" {}", 1, "ephemeral resources"),
+        ("provider \"lab\" {\nalias = \"a\"\nfor_each = {}\n}", 3, "for_each on a provider"),
+        (
+            "resource \"terraform_data\" \"a\" {\nprovisioner \"remote-exec\" {}\n}",
+            2,
+            "remote-exec",
+        ),
+        (
+            "resource \"terraform_data\" \"a\" {\ncount = 0\ninput = try(base64gzip(lab_thing.sound.id), 1)\n}",
+            3,
+            "base64gzip",
+        ),
+        ("module \"m\" {\nsource = \"s3::https://example.test/m.zip\"\n}", 2, "such a source"),
+        ("data \"terraform_remote_state\" \"a\" {\nbackend = \"gcs\"\n}", 2, "not gcs"),
+    ];
+    for (code, line, words) in cases {
+        let place = Place::with(code);
+        place.write("sound.tf", &format!("{LAB}resource \"lab_thing\" \"sound\" {{}}"));
+        place.ours("init").fails(&[words, &format!("main.tf line {line}"), sluice_engine::REFUSAL]);
+        assert!(!place.ours("apply -auto-approve").is_ok() && place.read("order.log").is_empty());
+    }
+}
+
+fn validate_needs_no_values_and_reports_as_json() {
+    let place =
+        Place::with("variable \"n\" {}\nresource \"random_string\" \"a\" {\nlength = var.n\n}");
+    place.ours("init -backend=false").ok();
+    place.ours("validate").ok();
+    place.write("more.tf", "resource \"random_string\" \"b\" {\nlength = 0\n}");
+    let done = place.ours("validate -json");
+    let report: serde_json::Value = serde_json::from_str(&done.out).unwrap();
+    let range = &report["diagnostics"][0]["range"];
+    assert_eq!(
+        (done.code, json!([report["valid"], range["filename"], range["start"]["line"]])),
+        (Some(1), json!([false, "more.tf", 2]))
+    );
+}
+
+fn a_saved_plan_holds_only_for_its_state_and_code() {
+    let code = "variable \"a\" {}\nvariable \"token\" { ephemeral = true }\nresource \"terraform_data\" \"a\" { input = var.a }";
+    let mut place = Place::with(code);
+    place.set("TF_CLI_ARGS_plan", "-var 'a=one two' -var token=t0ken");
+    place.ours("plan -out=first").ok();
+    place.ours("plan -out=second").ok();
+    assert!(!place.read("first").contains("t0ken"));
+    place.ours("apply first").fails(&["No value for required variable", "token"]);
+    place.set("TF_VAR_token", "t0ken");
+    place.ours("apply -var a=other first").fails(&["another value of var.a"]);
+    place.write("main.tf", &code.replace("var.a", "2"));
+    place.ours("apply first").fails(&["Saved plan is stale", "configuration"]);
+    place.write("main.tf", code);
+    place.ours("apply first").ok();
+    assert!(place.read("terraform.tfstate").contains("one two"));
+    place.ours("apply second").fails(&["Saved plan is stale", "state has changed"]);
+    place.run(Tofu, "plan -out=theirs").ok();
+    place.ours("apply theirs").fails(&["another engine"]);
+}
+
+fn apply_asks_before_it_changes_anything() {
+    let place = Place::with("resource \"terraform_data\" \"a\" {}");
+    let answered = |answer: &str| {
+        place.shell(&format!("echo {answer} | {:?} apply", env!("CARGO_BIN_EXE_sluice-engine")))
+    };
+    answered("y").fails(&["Cancelled"]);
+    place.ours("apply -input=false").fails(&["-auto-approve"]);
+    assert!(!place.path("terraform.tfstate").exists());
+    assert!(answered("yes").ok().contains("1 added"));
+    assert!(place.ours("destroy -auto-approve").ok().contains("1 destroyed"));
+    Place::new().ours("plan").fails(&["No configuration files"]);
+}
+
+fn outputs_and_objects_hide_what_is_sensitive() {
+    let place = Place::with(&format!(
+        "{LAB}resource \"lab_thing\" \"a\" {{\nsecret = \"hunter22\"\nprovisioner \"local-exec\" {{ command = \"echo ${{self.secret}}\" }}\n}}\n\
+         output \"secret\" {{\nvalue = lab_thing.a.secret\nsensitive = true\n}}\noutput \"list\" {{ value = [1] }}"
+    ));
+    place.ours("init").ok();
+    place.ours("plan -out=saved").ok();
+    for command in ["apply saved", "show", "output", "state show lab_thing.a"] {
+        let shown = place.ours(command).ok();
+        assert!(shown.contains("sensitive") && !shown.contains("hunter22"), "{shown}");
+    }
+    for command in ["output -json", "show -json", "output -json list"] {
+        assert_eq!(place.ours(command).json(), place.run(Tofu, command).json());
+    }
+    assert_eq!(place.ours("output -raw secret").ok(), "hunter22");
+    place.ours("output -raw list").fails(&["-json"]);
+}
+
+fn import_stores_one_object() {
+    let place = Place::with(
+        "resource \"random_integer\" \"a\" {\ncount = 2\nmin = 1\nmax = 9\n}\nresource \"terraform_data\" \"other\" {}",
+    );
+    place.ours("init").ok();
+    place.ours("import random_integer.a[1] nonsense").fails(&["random_integer.a[1]"]);
+    place.ours("import random_integer.b 5,1,9").fails(&["has no resource random_integer.b"]);
+    place.ours("import random_integer.a[1] 5,1,9").ok();
+    place.ours("import random_integer.a[1] 5,1,9").fails(&["already managed"]);
+    assert_eq!(place.ours("state list").ok(), "random_integer.a[1]\n");
+    place.run(Tofu, "plan -target=random_integer.a[1] -detailed-exitcode").ok();
+}
+
+fn state_mv_and_rm() {
+    let [ours, theirs] = [(); 2].map(|()| {
+        let place = Place::with("module \"m\" {\nsource = \"./m\"\ncount = 2\n}\nresource \"terraform_data\" \"a\" { count = 2 }");
+        place.write("m/main.tf", "resource \"terraform_data\" \"x\" {}");
+        place.run(Tofu, "init").ok();
+        place.ours("apply -auto-approve").ok();
+        place
+    });
+    let edits = [
+        "mv terraform_data.a terraform_data.b",
+        "mv terraform_data.b[1] 'module.n[\"k\"].terraform_data.c'",
+        "mv module.m[0] module.o",
+        "rm -dry-run module.o",
+        "rm module.m[1]",
+    ];
+    for edit in edits.map(|it| format!("state {it}")) {
+        ours.ours(&edit).ok();
+        theirs.run(Tofu, &edit).ok();
+        assert_eq!(ours.ours("state list").ok(), theirs.run(Tofu, "state list").ok(), "{edit}");
+    }
+    let before = ours.read("terraform.tfstate");
+    ours.ours("state mv terraform_data.b[0] module.o.terraform_data.x").fails(&["two objects"]);
+    ours.ours("state mv terraform_data.b null_resource.b").fails(&["one resource type"]);
+    ours.ours("state rm terraform_data.nothing").fails(&["No matching objects"]);
+    assert_eq!(ours.read("terraform.tfstate"), before);
+}
+
+fn state_push_guards_lineage_and_serial() {
+    let place = Place::with("variable \"a\" {}\noutput \"a\" { value = var.a }");
+    place.ours("apply -auto-approve -var a=old").ok();
+    place.write("older", &place.ours("state pull").ok());
+    place.ours("apply -auto-approve -var a=new").ok();
+    place.ours("apply -auto-approve -var a=new").ok();
+    let now = place.ours("state pull").ok();
+    assert!(now.contains("\"serial\": 2"), "an apply with no changes writes nothing");
+    place.write("twin", &now.replace("\"new\"", "\"twin\""));
+    place.write("stranger", &now.replace("\"lineage\": \"", "\"lineage\": \"x"));
+    for (file, words) in
+        [("older", "higher serial"), ("twin", "other content"), ("stranger", "another lineage")]
+    {
+        place.ours(&format!("state push {file}")).fails(&[words]);
+    }
+    place.ours("state push -force older").ok();
+    assert_eq!(place.ours("output -raw a").ok(), "old");
+}
+
+fn terraform_reads_and_writes_the_state_in_turn() {
+    for set in ["terraform", "terraform-1.15"] {
+        let place =
+            Place::with("variable \"n\" {}\nresource \"random_pet\" \"a\" { count = var.n }");
+        let terraform = |line: &str| {
+            Done::of(
+                place
+                    .program(tools().join(set).join("bin/terraform"))
+                    .args(line.split(' '))
+                    .output()
+                    .unwrap(),
+            )
+            .ok()
+        };
+        place.ours("init").ok();
+        place.ours("apply -auto-approve -var n=1").ok();
+        terraform("init");
+        terraform("plan -detailed-exitcode -var n=1");
+        terraform("apply -auto-approve -var n=2");
+        place.ours("init").ok();
+        place.ours("plan -detailed-exitcode -var n=2").ok();
+    }
+}
+
+fn an_identity_is_kept() {
+    let place =
+        Place::with("variable \"a\" {}\nresource \"terraform_data\" \"a\" { input = var.a }");
+    place.ours("apply -auto-approve -var a=old").ok();
+    let identity =
+        "\"identity_schema_version\": 3, \"identity\": {\"arn\": \"x\"}, \"schema_version\"";
+    place.write(
+        "terraform.tfstate",
+        &place.read("terraform.tfstate").replace("\"schema_version\"", identity),
+    );
+    place.ours("apply -auto-approve -var a=new").ok();
+    let object = &place.ours("state pull").json()["resources"][0]["instances"][0];
+    assert_eq!(
+        json!([object["identity_schema_version"], object["identity"]]),
+        json!([3, {"arn": "x"}])
+    );
+}
+
+fn the_configuration_in_a_plan_is_as_opentofu_gives_it() {
+    let place = Place::with(&format!(
+        "{LAB}variable \"n\" {{\ntype = number\ndefault = 1\ndescription = \"How many\"\n}}\nprovider \"lab\" {{ label = \"x\" }}\n\
+         resource \"lab_thing\" \"a\" {{\ncount = var.n\nname = \"a\"\nlist_block {{ key = module.m.out }}\nsingle_block {{ key = \"k\" }}\n}}\n\
+         module \"m\" {{\nsource = \"./m\"\nkey = \"hunter22\"\n}}\noutput \"a\" {{\nvalue = lab_thing.a[0].id\ndepends_on = [module.m]\n}}"
+    ));
+    place.write(
+        "m/main.tf",
+        "variable \"key\" { sensitive = true }\noutput \"out\" { value = [1] == [2] }",
+    );
+    place.run(Tofu, "init").ok();
+    let [ours, theirs] = [crate::place::Engine::Ours, Tofu].map(|engine| {
+        place.run(engine, "plan -out=saved").ok();
+        place.run(engine, "show -json saved").json()["configuration"].take()
+    });
+    crate::agreement::same("configuration", &ours, &theirs).unwrap();
+}

@@ -1,0 +1,257 @@
+//! Providers and modules from registries, mirrors and git.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::json;
+use sluice_install::{LOCK_FILE, platform};
+
+use crate::place::Engine::{Ours, Tofu};
+use crate::place::{Place, lab_program};
+use crate::server::{Server, answer};
+use crate::signer::Signer;
+
+crate::trials![
+    a_signed_provider_from_a_registry_is_locked_as_opentofu_locks_it,
+    a_provider_that_is_not_what_was_signed_or_locked_is_refused,
+    a_provider_from_a_network_mirror_and_from_an_archive,
+    a_provider_changed_after_init_is_not_run,
+    a_module_from_a_registry_with_a_token,
+    a_module_from_git_at_a_tag,
+];
+
+/// As the registry protocols are documented. OpenTofu uses it too.
+struct Registry {
+    files: Arc<Mutex<HashMap<String, Vec<u8>>>>,
+    server: Server,
+}
+
+fn zipped(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in files {
+        zip.start_file(name, zip::write::SimpleFileOptions::default().unix_permissions(0o755))
+            .unwrap();
+        zip.write_all(text.as_bytes()).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+fn package(note: &str) -> Vec<u8> {
+    zipped(&[("terraform-provider-lab", &lab_program()), ("docs/NOTE", note)])
+}
+
+impl Registry {
+    fn start() -> Self {
+        let files = Arc::new(Mutex::new(HashMap::<String, Vec<u8>>::new()));
+        let shared = files.clone();
+        let server = Server::start(move |request| {
+            let (path, token) = (request.uri().path(), request.headers().get("authorization"));
+            match shared.lock().unwrap().get(path) {
+                _ if path.starts_with("/modules") && token.is_none_or(|it| it != "Bearer open") => {
+                    answer(401, "")
+                }
+                _ if path.starts_with("/files") && token.is_some() => {
+                    answer(400, "a token has leaked")
+                }
+                found => found.map_or(answer(404, ""), |it| answer(200, it.clone())),
+            }
+        });
+        let registry = Self { files, server };
+        registry.put(
+            "/.well-known/terraform.json",
+            json!({"providers.v1": "/providers/", "modules.v1": "/modules/"}).to_string(),
+        );
+        registry
+    }
+
+    fn put(&self, path: &str, bytes: impl Into<Vec<u8>>) {
+        self.files.lock().unwrap().insert(path.to_owned(), bytes.into());
+    }
+
+    fn publish(&self, archive: Vec<u8>, signer: &Signer, named: &Signer) {
+        let (platform, sum) = (platform(), hex::encode(digest(&SHA256, &archive)));
+        let ((os, arch), name) = (
+            platform.split_once('_').unwrap(),
+            format!("terraform-provider-lab_1.2.0_{platform}.zip"),
+        );
+        let sums = format!(
+            "{}  terraform-provider-lab_1.2.0_plan9_mips.zip\n{sum}  {name}\n",
+            "0".repeat(64)
+        );
+        let versions = ["1.0.0", "1.2.0", "1.3.0-beta", "2.0.0"].map(|it| json!({"version": it, "protocols": ["6.0"], "platforms": [{"os": os, "arch": arch}]}));
+        self.put("/providers/sluice/lab/versions", json!({ "versions": versions }).to_string());
+        let release = json!({
+            "protocols": ["6.0"], "os": os, "arch": arch, "filename": name, "shasum": sum, "download_url": "/files/lab.zip",
+            "shasums_url": "/files/sums", "shasums_signature_url": "/files/sums.sig",
+            "signing_keys": {"gpg_public_keys": [{"key_id": named.fingerprint(), "ascii_armor": named.armored()}]},
+        });
+        self.put(&format!("/providers/sluice/lab/1.2.0/download/{os}/{arch}"), release.to_string());
+        self.put("/files/sums.sig", signer.sign(sums.as_bytes()));
+        self.put("/files/sums", sums);
+        self.put("/files/lab.zip", archive);
+    }
+
+    /// With a cache of its own.
+    fn place(&self, main: &str, cli_config: &str) -> Place {
+        let mut place = Place::with(&main.replace("HOST", &self.server.host));
+        place.write("tofurc", &cli_config.replace("HOST", &self.server.host));
+        place.set("TF_CLI_CONFIG_FILE", "tofurc");
+        place.set("SLUICE_ENGINE_CACHE", "cache");
+        self.server.be_trusted_in(&mut place);
+        place
+    }
+}
+
+const USER: &str = "terraform {\nrequired_providers {\nlab = { source = \"HOST/sluice/lab\", version = \"< 2,>=1.1, ~> 1\" }\n}\n}\nresource \"lab_thing\" \"a\" {}";
+
+fn locks(place: &Place) -> String {
+    place.read(LOCK_FILE).lines().filter(|it| !it.starts_with('#')).collect()
+}
+
+fn a_signed_provider_from_a_registry_is_locked_as_opentofu_locks_it() {
+    let (registry, signer) = (Registry::start(), Signer::new());
+    registry.publish(package("one"), &signer, &signer);
+    let (ours, theirs) = (registry.place(USER, ""), registry.place(USER, ""));
+    ours.run(Ours, "init").ok();
+    theirs.run(Tofu, "init").ok();
+    assert_eq!(locks(&ours), locks(&theirs));
+    ours.run(Tofu, "apply -auto-approve").ok();
+    theirs.ours("apply -auto-approve").ok();
+
+    registry.files.lock().unwrap().clear();
+    ours.shell("rm -r .terraform").ok();
+    ours.ours("init -lockfile=readonly").ok();
+    ours.ours("plan -detailed-exitcode").ok();
+    ours.write("main.tf", &ours.read("main.tf").replace(">=1.1", ">= 1.3"));
+    ours.ours("init").fails(&["locked 1.2.0", "init -upgrade", "main.tf line 3"]);
+}
+
+fn a_provider_that_is_not_what_was_signed_or_locked_is_refused() {
+    let (registry, signer) = (Registry::start(), Signer::new());
+    let place = registry.place(USER, "");
+    let refused = |words: &str| {
+        place.shell("rm -rf .terraform cache").ok();
+        place.ours("init").fails(&[words]);
+        assert_eq!(place.shell("find .terraform -name 'terraform-provider-*' -follow").ok(), "");
+    };
+    registry.publish(package("one"), &Signer::new(), &signer);
+    refused("not signed by a key that the registry names");
+    registry.publish(package("one"), &signer, &signer);
+    registry.put("/files/lab.zip", package("swapped"));
+    refused("does not have the checksum");
+    registry.publish(package("one"), &signer, &signer);
+    place.ours("init").ok();
+    registry.publish(package("published again"), &signer, &signer);
+    refused("none of the hashes in the lock file");
+}
+
+fn a_provider_from_a_network_mirror_and_from_an_archive() {
+    let (registry, main) = (Registry::start(), USER.replace("HOST", "example.test"));
+    registry.put(
+        "/mirror/example.test/sluice/lab/index.json",
+        json!({"versions": {"1.2.0": {}}}).to_string(),
+    );
+    registry.put(
+        "/mirror/example.test/sluice/lab/1.2.0.json",
+        json!({"archives": {platform(): {"url": "lab.zip"}}}).to_string(),
+    );
+    registry.put("/mirror/example.test/sluice/lab/lab.zip", package("one"));
+    let methods = [
+        "filesystem_mirror {\npath = \"packed\"\nexclude = [\"example.test/*/*\"]\n}\nnetwork_mirror {\nurl = \"https://HOST/mirror/\"\n}",
+        "filesystem_mirror {\npath = \"packed\"\ninclude = [\"example.test/sluice/*\"]\n}",
+    ];
+    for (method, note) in methods.into_iter().zip(["one", "packed"]) {
+        let place = registry.place(&main, &format!("provider_installation {{\n{method}\n}}"));
+        let archive = format!(
+            "packed/example.test/sluice/lab/terraform-provider-lab_1.2.0_{}.zip",
+            platform()
+        );
+        place.write(&archive, "");
+        std::fs::write(place.path(&archive), package("packed")).unwrap();
+        place.ours("init").ok();
+        assert_eq!(
+            place.read(&format!(
+                ".terraform/providers/example.test/sluice/lab/1.2.0/{}/docs/NOTE",
+                platform()
+            )),
+            note
+        );
+        place.shell("rm -r .terraform").ok();
+        place.run(Tofu, "init -lockfile=readonly").ok();
+        place.ours("apply -auto-approve").ok();
+    }
+}
+
+fn a_provider_changed_after_init_is_not_run() {
+    let (registry, signer) = (Registry::start(), Signer::new());
+    registry.publish(package("one"), &signer, &signer);
+    let place = registry.place(USER, "");
+    place.ours("init").ok();
+    place.ours("plan").ok();
+    place.shell("cd .terraform/providers/*/*/*/*/*/docs; cp -p NOTE ~/old; printf two >NOTE; touch -r ~/old NOTE").ok();
+    place.ours("plan").fails(&["none of the hashes"]);
+}
+
+fn a_module_from_a_registry_with_a_token() {
+    let registry = Registry::start();
+    let versions = ["1.0.0", "1.1.0", "2.0.0"].map(|it| json!({ "version": it }));
+    registry.put(
+        "/modules/acme/net/aws/versions",
+        json!({"modules": [{ "versions": versions }]}).to_string(),
+    );
+    for version in ["1.0.0", "1.1.0"] {
+        registry.put(
+            &format!("/modules/acme/net/aws/{version}/download"),
+            json!({ "location": format!("/files/{version}.zip//top") }).to_string(),
+        );
+        let inner = format!("output \"a\" {{ value = \"{version} ${{path.module}}\" }}");
+        let outer =
+            "module \"inner\" { source = \"../inner\" }\noutput \"a\" { value = module.inner.a }";
+        registry.put(
+            &format!("/files/{version}.zip"),
+            zipped(&[("top/outer/main.tf", outer), ("top/inner/main.tf", &inner)]),
+        );
+    }
+    let main = "module \"m\" {\nsource = \"HOST/acme/net/aws//outer\"\nversion = \"~> 1.0\"\n}\noutput \"a\" { value = module.m.a }";
+    registry.place(main, "").ours("init").fails(&["401", "main.tf line 2"]);
+    let place = registry.place(main, "credentials \"HOST\" {\ntoken = \"open\"\n}");
+    place.ours("plan").fails(&["Module not installed"]);
+    place.ours("init").ok();
+    place.ours("apply -auto-approve").ok();
+    assert_eq!(place.ours("output -raw a").ok(), "1.1.0 .terraform/modules/m/top/inner");
+    place.shell("rm -r .terraform").ok();
+    place.run(Tofu, "init").ok();
+    [Tofu, Ours]
+        .into_iter()
+        .for_each(|engine| _ = place.run(engine, "plan -detailed-exitcode").ok());
+    place.write("main.tf", &place.read("main.tf").replace("~> 1.0", "1.0.0"));
+    place.ours("plan").fails(&["Module not installed"]);
+    place.ours("init").ok();
+    assert_eq!(place.ours("plan -detailed-exitcode").code, Some(2));
+}
+
+fn a_module_from_git_at_a_tag() {
+    let origin = Place::new();
+    origin.write("m/main.tf", "output \"a\" { value = 1 }");
+    origin.shell("git init -q; git config user.email a@example.test; git config user.name a; git add .; git commit -qm one; git tag v1; sed -i s/1/2/ m/main.tf; git commit -qam two").ok();
+    let call = |(name, query): (&str, &str)| {
+        format!(
+            "module \"{name}\" {{ source = \"git::file://{}//m{query}\" }}\n",
+            origin.dir.path().display()
+        )
+    };
+    let calls =
+        [("tag", "?ref=v1"), ("again", "?ref=v1"), ("shallow", "?ref=v1&depth=1"), ("tip", "")]
+            .map(call)
+            .concat();
+    let place = Place::with(&format!(
+        "{calls}output \"a\" {{ value = join(\"\", [module.tag.a, module.again.a, module.shallow.a, module.tip.a]) }}"
+    ));
+    place.ours("init").ok();
+    place.ours("apply -auto-approve").ok();
+    assert_eq!(place.ours("output -raw a").ok(), "1112");
+    place.write("main.tf", &call(("tag", "?ref=nothing")));
+    place.ours("init").fails(&["git says", "nothing"]);
+}

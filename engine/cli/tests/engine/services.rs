@@ -1,0 +1,126 @@
+//! What the backends keep their states in.
+
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use serde_json::Value;
+use sluice_local::{Service, free_port};
+
+use crate::place::{Place, tools};
+use crate::server::{Server, answer};
+
+#[derive(Default)]
+pub struct Kept {
+    pub state: Option<Bytes>,
+    pub lock: Option<Bytes>,
+    pub refuses_writes: bool,
+}
+
+/// As OpenTofu's page on the `http` backend describes one.
+pub struct StateServer {
+    pub kept: Arc<Mutex<Kept>>,
+    server: Server,
+}
+
+impl StateServer {
+    pub fn start() -> Self {
+        let kept = Arc::new(Mutex::new(Kept::default()));
+        let shared = kept.clone();
+        let server = Server::start(move |request| {
+            let mut kept = shared.lock().unwrap();
+            let id = |lock: &Bytes| {
+                format!(
+                    "ID={}",
+                    serde_json::from_slice::<Value>(lock).unwrap()["ID"].as_str().unwrap()
+                )
+            };
+            match (request.method().as_str(), kept.lock.clone()) {
+                _ if request
+                    .headers()
+                    .get("authorization")
+                    .is_none_or(|it| it != "Basic bWU6b3Blbg==") =>
+                {
+                    return answer(401, "");
+                }
+                ("GET", _) => {
+                    return kept.state.clone().map_or(answer(404, ""), |it| answer(200, it));
+                }
+                ("POST", _) if kept.refuses_writes => return answer(403, "read only"),
+                ("POST", held) if held.as_ref().map(id).as_deref() == request.uri().query() => {
+                    kept.state = Some(request.into_body())
+                }
+                ("LOCK", None) => kept.lock = Some(request.into_body()),
+                ("UNLOCK", Some(held)) if id(&held) == id(request.body()) => kept.lock = None,
+                (_, held) => return answer(409, held.unwrap_or_default()),
+            }
+            answer(200, "")
+        });
+        Self { kept, server }
+    }
+
+    /// Gives the backend block.
+    pub fn serve(&self, place: &mut Place) -> String {
+        self.server.be_trusted_in(place);
+        place.set("TF_HTTP_PASSWORD", "open");
+        let url = format!("\"https://{}/state\"", self.server.host);
+        format!(
+            "backend \"http\" {{\naddress = {url}\nlock_address = {url}\nunlock_address = {url}\nusername = \"me\"\n}}"
+        )
+    }
+}
+
+/// With the bucket `states`, the table `locks` and the key `alias/states`.
+pub struct Moto {
+    url: String,
+    _service: Service,
+    _dir: tempfile::TempDir,
+}
+
+const FURNISH: &str = r#"
+import boto3
+boto3.client("s3").create_bucket(Bucket="states")
+key = {"AttributeName": "LockID"}
+boto3.client("dynamodb").create_table(TableName="locks", BillingMode="PAY_PER_REQUEST",
+    KeySchema=[key | {"KeyType": "HASH"}], AttributeDefinitions=[key | {"AttributeType": "S"}])
+kms = boto3.client("kms")
+kms.create_alias(AliasName="alias/states", TargetKeyId=kms.create_key()["KeyMetadata"]["KeyId"])
+"#;
+
+impl Moto {
+    pub fn start() -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), free_port().unwrap());
+        let mut command = Command::new(tools().join("aws/bin/moto_server"));
+        command
+            .args(["-H", "127.0.0.1", "-p", &port.to_string()])
+            .env_clear()
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        let mut service = Service::spawn(command, &dir.path().join("log")).unwrap();
+        service
+            .wait_until("moto", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok())
+            .unwrap();
+        let moto = Self { url: format!("http://127.0.0.1:{port}"), _service: service, _dir: dir };
+        moto.python(FURNISH);
+        moto
+    }
+
+    pub fn python(&self, script: &str) -> String {
+        let mut place = Place::new();
+        self.serve(&mut place);
+        crate::place::Done::of(
+            place.program(tools().join("aws/bin/python")).args(["-c", script]).output().unwrap(),
+        )
+        .ok()
+    }
+
+    pub fn serve(&self, place: &mut Place) {
+        let all = [
+            ("ENDPOINT_URL", &*self.url),
+            ("ACCESS_KEY_ID", "testing"),
+            ("SECRET_ACCESS_KEY", "testing"),
+            ("REGION", "us-east-1"),
+            ("DEFAULT_REGION", "us-east-1"),
+        ];
+        all.into_iter().for_each(|(name, value)| place.set(&format!("AWS_{name}"), value));
+    }
+}

@@ -1,0 +1,67 @@
+//! The embedded engine's cache of hashes and schemas. Only the worker writes it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sluice_install::{Cache, Package};
+use sluice_model::engine::Engine;
+
+use super::lock_file::Locked;
+use crate::Error;
+use crate::staging::Staging;
+use crate::trusted::Trusted;
+
+const SHELF: &str = "engine";
+const SCHEMAS: &str = "schemas";
+const TIME_TO_DESCRIBE: Duration = Duration::from_secs(5 * 60);
+
+pub struct Facts {
+    pub dir: PathBuf,
+    root: PathBuf,
+    trusted: Trusted,
+}
+
+impl Facts {
+    pub fn open(root: &Path, trusted: Trusted) -> Result<Self, Error> {
+        let dir = root.join(SHELF);
+        std::fs::create_dir_all(&dir).map_err(Error::at(&dir))?;
+        Ok(Self { dir, root: root.to_owned(), trusted })
+    }
+
+    /// If it fails, each run finds these out for itself.
+    pub async fn learn(&self, engine: &Path, locked: &Locked, package: &Path) {
+        if let Err(why) = self.fill(engine, locked, package).await {
+            tracing::warn!("cannot cache the schemas of {}: {why}", locked.address);
+        }
+    }
+
+    /// The worker takes the hash itself, so a provider can misstate only its own schemas.
+    async fn fill(
+        &self,
+        engine: &Path,
+        locked: &Locked,
+        dir: &Path,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let staging = Staging::acquire(&self.root, &Path::new(SHELF).join(locked.path())).await?;
+        let (cache, name) = (
+            Cache::at(self.dir.clone()),
+            locked.address.rsplit('/').next().unwrap_or_default().to_owned(),
+        );
+        let (hashing, package) = (cache.clone(), dir.to_owned());
+        let Package { program, hash } =
+            tokio::task::spawn_blocking(move || Package::at(&package, &name, &hashing)).await??;
+        if cache.has_schemas(&hash) {
+            return Ok(());
+        }
+        let program = program.to_string_lossy();
+        let args = [Engine::Embedded.leading_args(), &["describe", &program, SCHEMAS]].concat();
+        self.trusted.run(engine, &args, staging.dir(), Some(dir), TIME_TO_DESCRIBE).await?;
+        let keep = move |dir: &Path| match dir.join(SCHEMAS) {
+            file if file.symlink_metadata()?.is_file() => {
+                cache.keep_schemas(&hash, &std::fs::read(file)?)
+            }
+            _ => Err(std::io::Error::other("they are no plain file")),
+        };
+        Ok(staging.finish(keep).await?)
+    }
+}
