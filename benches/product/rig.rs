@@ -82,6 +82,7 @@ impl Rig {
         sluice.envs([
             ("SLUICE_DATA_DIR", self.dir.path().join(half)),
             ("SLUICE_PROVIDER_MIRROR", self.tools.join("mirror")),
+            ("SLUICE_DEFAULT_ENGINE", "opentofu".into()),
             ("SLUICE_ENGINE_PATH", self.tools.join("terraform/bin")),
         ]);
         Service::spawn(sluice, &self.dir.path().join(format!("{half}.log"))).unwrap()

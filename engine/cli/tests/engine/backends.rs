@@ -116,7 +116,7 @@ fn pg() {
     let (home, mut place) = (tempfile::tempdir().unwrap(), Place::new());
     std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let postgres = Postgres::start(&home.path().join("postgres")).unwrap();
-    place.set("PG_CONN_STR", format!("{}?sslmode=disable", postgres.url("postgres")));
+    place.set("PG_CONN_STR", postgres.url("postgres"));
     write(&place, "backend \"pg\" {\nschema_name = \"odd \\\" name\"\n}", &encrypted_with("main"));
     take_turns(&place, || {
         place.shell("psql \"$PG_CONN_STR\" -c 'select data from \"odd \"\" name\".states'").ok()
@@ -177,7 +177,7 @@ fn a_fallback_reads_the_old_key_and_writes_the_new() {
     place.set("TF_ENCRYPTION", with_fallback("second", &passphrase("first"), "aes_gcm.first"));
     place.ours("apply -auto-approve").ok();
     let json = r#"{"key_provider": {"pbkdf2": {"second": {"passphrase": "sixteen letters, second"}}},
-        "method": {"aes_gcm": {"m": {"keys": "${key_provider.pbkdf2.second}"}}}, "state": {"method": "${method.aes_gcm.m}"}}"#;
+        "method": {"aes_gcm": {"m": {"keys": "${key_provider.pbkdf2.second}"}}}, "state": {"method": "method.aes_gcm.m"}}"#;
     place.set("TF_ENCRYPTION", json);
     for engine in [Ours, Tofu] {
         place.run(engine, "plan -detailed-exitcode").ok();

@@ -121,7 +121,7 @@ fn plan(message: &Bytes) -> Message {
 
 fn apply(message: &Bytes) -> Message {
     let (prior, planned, config) = (value(message, 2), value(message, 3), value(message, 4));
-    let label = LABEL.lock().unwrap().clone().unwrap();
+    let label = LABEL.lock().unwrap().clone().unwrap_or("nobody".into());
     let subject = if planned.is_null() { &prior } else { &planned };
     let verb = if planned.is_null() { "delete" } else { "write" };
     let line = format!(
@@ -177,7 +177,7 @@ pub fn answer(method: &str, message: Bytes) -> Option<Vec<u8>> {
                 &field(&field(&message, 2), 1),
                 &Type::object([("label".into(), Type::String)]),
             );
-            *LABEL.lock().unwrap() = config.unwrap().get("label").cloned();
+            *LABEL.lock().unwrap() = config.unwrap().get("label").filter(|it| !it.is_null()).cloned();
             Message::default()
         }
         "UpgradeResourceState" => state(
