@@ -81,9 +81,15 @@ impl Bench {
         let cache = if matches!(engine, Engine::Cold) { dir } else { self.home.path() };
         command.args((!matches!(engine, Engine::Tofu)).then_some("engine")).args(step.split(' '));
         command.current_dir(dir).env_clear().stdin(Stdio::null()).stdout(Stdio::null());
-        command.env("TF_CLI_CONFIG_FILE", self.home.path().join("tofurc")).env("SLUICE_ENGINE_CACHE", cache.join("cache"));
+        command
+            .env("TF_CLI_CONFIG_FILE", self.home.path().join("tofurc"))
+            .env("SLUICE_ENGINE_CACHE", cache.join("cache"));
         command.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.moto_port));
-        command.envs([("AWS_ACCESS_KEY_ID", "testing"), ("AWS_SECRET_ACCESS_KEY", "testing"), ("AWS_REGION", "us-east-1")]);
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", "testing"),
+            ("AWS_SECRET_ACCESS_KEY", "testing"),
+            ("AWS_REGION", "us-east-1"),
+        ]);
         command.envs([("CHECKPOINT_DISABLE", "1"), ("AWS_EC2_METADATA_DISABLED", "true")]);
         command
     }
@@ -91,7 +97,9 @@ impl Bench {
     fn project(&self, name: &str, code: &str, module: Option<&Path>) -> Project {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("main.tf"), code).unwrap();
-        module.into_iter().for_each(|it| std::os::unix::fs::symlink(it, dir.path().join("vpc")).unwrap());
+        module
+            .into_iter()
+            .for_each(|it| std::os::unix::fs::symlink(it, dir.path().join("vpc")).unwrap());
         for step in ["init", "apply -auto-approve", "apply -auto-approve"] {
             assert!(self.command(Engine::Warm, dir.path(), step).status().unwrap().success());
         }
@@ -101,39 +109,58 @@ impl Bench {
 
     fn checkout(project: &Project) -> TempDir {
         let copy = tempfile::tempdir().unwrap();
-        assert!(Command::new("cp").arg("-a").arg(project.dir.path().join(".")).arg(copy.path()).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .arg("-a")
+                .arg(project.dir.path().join("."))
+                .arg(copy.path())
+                .status()
+                .unwrap()
+                .success()
+        );
         copy
     }
 
     /// The seconds, and the actions that the plan has.
     fn time(&self, engine: Engine, project: &Project) -> (f64, Vec<String>) {
         let (copy, start) = (Self::checkout(project), Instant::now());
-        let outputs = STEPS.map(|step| self.command(engine, copy.path(), step).stdout(Stdio::piped()).output().unwrap());
+        let outputs = STEPS.map(|step| {
+            self.command(engine, copy.path(), step).stdout(Stdio::piped()).output().unwrap()
+        });
         let seconds = start.elapsed().as_secs_f64();
-        outputs.iter().for_each(|it| assert!(it.status.success(), "{}", String::from_utf8_lossy(&it.stderr)));
+        outputs
+            .iter()
+            .for_each(|it| assert!(it.status.success(), "{}", String::from_utf8_lossy(&it.stderr)));
         let plan: serde_json::Value = serde_json::from_slice(&outputs[2].stdout).unwrap();
         let changes = plan["resource_changes"].as_array().unwrap().iter();
-        let mut actions = Vec::from_iter(changes.map(|it| format!("{} {}", it["address"], it["change"]["actions"])));
+        let mut actions = Vec::from_iter(
+            changes.map(|it| format!("{} {}", it["address"], it["change"]["actions"])),
+        );
         actions.sort();
         (seconds, actions)
     }
 
     fn memory(&self, engine: Engine, project: &Project) -> f64 {
         let copy = Self::checkout(project);
-        STEPS.map(|step| peak_memory(self.command(engine, copy.path(), step).spawn().unwrap())).into_iter().fold(0.0, f64::max)
+        STEPS
+            .map(|step| peak_memory(self.command(engine, copy.path(), step).spawn().unwrap()))
+            .into_iter()
+            .fold(0.0, f64::max)
     }
 
     /// Whether the targets are met.
     fn compare(&self, project: &Project, rounds: usize, target: f64) -> bool {
         let (mut times, mut count) = ([const { Vec::new() }; 3], 0);
         for _ in 0..rounds {
-            let runs = [Engine::Warm, Engine::Tofu, Engine::Cold].map(|engine| self.time(engine, project));
+            let runs =
+                [Engine::Warm, Engine::Tofu, Engine::Cold].map(|engine| self.time(engine, project));
             assert_eq!(runs[0].1, runs[1].1, "the two plans differ");
             count = runs[0].1.len();
             times.iter_mut().zip(runs).for_each(|(all, run)| all.push(run.0));
         }
         let [warm, tofu, cold] = times.map(median);
-        let [ours, theirs] = [Engine::Warm, Engine::Tofu].map(|engine| self.memory(engine, project));
+        let [ours, theirs] =
+            [Engine::Warm, Engine::Tofu].map(|engine| self.memory(engine, project));
         println!(
             "{} ({count}): OpenTofu {tofu:.3} s, warm {warm:.3} s ({:.1} times faster; target {target}), \
              cold {cold:.3} s ({:.1} times); {ours:.0} MB against {theirs:.0} MB (target: half)",
@@ -145,18 +172,27 @@ impl Bench {
     }
 
     fn scale(&self, small: &Project, large: &Project) -> bool {
-        let (smalls, larges) = (0..5).map(|_| (self.time(Engine::Warm, small).0, self.time(Engine::Warm, large).0)).unzip();
+        let (smalls, larges) = (0..5)
+            .map(|_| (self.time(Engine::Warm, small).0, self.time(Engine::Warm, large).0))
+            .unzip();
         let (small_time, large_time) = (median(smalls), median(larges));
         let (ratio, memory) = (large_time / small_time, self.memory(Engine::Warm, large));
-        println!("{}: {large_time:.2} s, {ratio:.1} times {small_time:.2} s (target 12); {memory:.0} MB", large.name);
+        println!(
+            "{}: {large_time:.2} s, {ratio:.1} times {small_time:.2} s (target 12); {memory:.0} MB",
+            large.name
+        );
         ratio <= 12.0
     }
 }
 
 fn main() {
     let tools = PathBuf::from(std::env::var_os("SLUICE_TOOLS").expect("run scripts/bench"));
-    let bench = Bench { tools, home: tempfile::tempdir().unwrap(), moto_port: free_port().unwrap() };
-    let mirror = format!("provider_installation {{\nfilesystem_mirror {{\npath = {:?}\n}}\n}}\n", bench.tools.join("mirror"));
+    let bench =
+        Bench { tools, home: tempfile::tempdir().unwrap(), moto_port: free_port().unwrap() };
+    let mirror = format!(
+        "provider_installation {{\nfilesystem_mirror {{\npath = {:?}\n}}\n}}\n",
+        bench.tools.join("mirror")
+    );
     fs::write(bench.home.path().join("tofurc"), mirror).unwrap();
 
     let mut is_met = bench.compare(&bench.project("10 resources", &pets(10), None), 15, 10.0);
@@ -164,11 +200,22 @@ fn main() {
     is_met &= bench.compare(&thousand, 5, 4.0);
     is_met &= bench.scale(&thousand, &bench.project("10,000 resources", &pets(10_000), None));
 
-    let module = std::env::var_os("SLUICE_BENCH_VPC").expect("set SLUICE_BENCH_VPC to a checkout of terraform-aws-vpc");
+    let module = std::env::var_os("SLUICE_BENCH_VPC")
+        .expect("set SLUICE_BENCH_VPC to a checkout of terraform-aws-vpc");
     let mut command = Command::new(bench.tools.join("aws/bin/moto_server"));
-    command.args(["-H", "127.0.0.1", "-p", &bench.moto_port.to_string()]).env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
+    command
+        .args(["-H", "127.0.0.1", "-p", &bench.moto_port.to_string()])
+        .env_clear()
+        .env("AWS_EC2_METADATA_DISABLED", "true");
     let mut moto = Service::spawn(command, &bench.home.path().join("moto.log")).unwrap();
-    moto.wait_until("moto", || std::net::TcpStream::connect(("127.0.0.1", bench.moto_port)).is_ok()).unwrap();
-    is_met &= bench.compare(&bench.project("The VPC module", VPC, Some(&fs::canonicalize(module).unwrap())), 5, 10.0);
+    moto.wait_until("moto", || {
+        std::net::TcpStream::connect(("127.0.0.1", bench.moto_port)).is_ok()
+    })
+    .unwrap();
+    is_met &= bench.compare(
+        &bench.project("The VPC module", VPC, Some(&fs::canonicalize(module).unwrap())),
+        5,
+        10.0,
+    );
     assert!(is_met, "a target is missed");
 }

@@ -62,6 +62,11 @@ async fn the_aws_provider_plans_and_applies_under_opentofu() {
 }
 
 #[tokio::test]
+async fn the_aws_provider_plans_and_applies_under_the_embedded_engine() {
+    plans_and_applies_with("embedded", "Sluice engine 1.11.5", "registry.terraform.io").await;
+}
+
+#[tokio::test]
 async fn a_state_that_terraform_wrote_to_s3_stays_with_terraform_and_workspaces_are_made() {
     let moto = Moto::start().await;
     let code = moto.backend("app") + "resource \"random_pet\" \"name\" {}\n";
@@ -79,7 +84,7 @@ async fn a_state_that_terraform_wrote_to_s3_stays_with_terraform_and_workspaces_
     );
     assert_has(
         &mr.command("plan -d app -w eu").await,
-        &["2 projects ready to apply", "OpenTofu 1.11.5"],
+        &["2 projects ready to apply", "Sluice engine 1.11.5"],
     );
     assert_has(&mr.command("apply").await, &["Applied 2 projects"]);
     assert_eq!(moto.state("app.tfstate").await["terraform_version"], "1.5.7");
@@ -88,9 +93,11 @@ async fn a_state_that_terraform_wrote_to_s3_stays_with_terraform_and_workspaces_
 
 #[tokio::test]
 async fn an_admin_frees_the_backends_lock_that_an_interrupted_apply_left() {
-    for version_file in
-        [write("app/.opentofu-version", "1.11.5"), write("app/.terraform-version", "1.5.7")]
-    {
+    for version_file in [
+        write("app/README", "It gets the embedded engine."),
+        write("app/.opentofu-version", "1.11.5"),
+        write("app/.terraform-version", "1.5.7"),
+    ] {
         let moto = Moto::start().await;
         let rig = moto.setup().await.start().await;
         let crash = on_apply(

@@ -173,7 +173,7 @@ async fn a_gitlab_status_ends_in_the_pipeline_where_it_began() {
 async fn two_hundred_projects_fit_in_one_comment_on_github() {
     let rig = Setup::on(Flavor::Github).await.env("SLUICE_SLOTS", "2").start().await;
     let dirs: Vec<_> =
-        (0..200).map(|n| format!("accounts/production/eu-west-1/service-{n:03}")).collect();
+        (0..200).map(|n| format!("accounts/playground/eu-west-1/service-{n:03}")).collect();
     let edits: Vec<_> =
         dirs.iter().map(|dir| write(format!("{dir}/main.tf"), thing("a", dir))).collect();
     let mr = rig.open("fleet", &edits).await;

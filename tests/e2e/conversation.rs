@@ -46,7 +46,7 @@ async fn play_main_loop(setup: Setup) -> String {
             "| `envs/app` |",
             "random_pet.name",
             "comment `sluice apply`",
-            "OpenTofu 1.11.5",
+            "Sluice engine 1.11.5",
         ],
     );
     assert_eq!(
@@ -75,7 +75,7 @@ async fn play_main_loop(setup: Setup) -> String {
     );
     assert_eq!(
         json!([run["commit"], run["engine"], run["changes"]]),
-        json!([mr.head().await, "opentofu", {"add": 2, "change": 0, "destroy": 0}])
+        json!([mr.head().await, "embedded", {"add": 2, "change": 0, "destroy": 0}])
     );
     let [started, finished] =
         ["started_at", "finished_at"].map(|field| run[field].as_str().unwrap());
@@ -91,7 +91,7 @@ async fn play_main_loop(setup: Setup) -> String {
     let project = rig.project("envs/app").await;
     assert_eq!(
         json!([project["engine"], project["engine_version"]]),
-        json!(["opentofu", "1.11.5"])
+        json!(["embedded", "1.11.5"])
     );
 
     mr.merge().await;

@@ -111,7 +111,8 @@ async fn a_disagreement_is_shown_and_blocks_the_apply_until_the_default_branch_w
             "**OpenTofu 1.11.5 disagrees with the plan of `prod/app`**",
             "`terraform_data.a`: both plan `create`, but differ in `input`",
             "`terraform_data.b[0]`: the embedded engine plans `no-op`, and OpenTofu `create`",
-            "cross\\_check: false takes effect after the merge",
+            "❌ OpenTofu does not confirm a plan",
+            "`cross_check`: false takes effect after the merge",
         ],
     );
     mr.status_is("sluice/plan", State::Failure).await;

@@ -171,7 +171,11 @@ async fn private_modules_work_and_the_run_sees_no_token(flavor: Flavor) {
 
 #[tokio::test]
 async fn rule_10_a_sensitive_value_is_masked_everywhere_and_nothing_is_stored_in_clear() {
-    for version_file in [("app/.opentofu-version", "1.11.5"), ("app/.terraform-version", "1.5.7")] {
+    for version_file in [
+        ("app/README", "It gets the embedded engine."),
+        ("app/.opentofu-version", "1.11.5"),
+        ("app/.terraform-version", "1.5.7"),
+    ] {
         let setup = Setup::new()
             .await
             .file(version_file.0, version_file.1)

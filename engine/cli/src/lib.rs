@@ -51,6 +51,8 @@ enum Command {
     Apply(apply::Args),
     /// The same as apply -destroy
     Destroy(apply::Args),
+    /// The same as apply -refresh-only -auto-approve
+    Refresh(apply::Args),
     /// Show a saved plan, or the state
     Show(inspect::ShowArgs),
     /// Show the root module's outputs
@@ -108,6 +110,7 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome<ExitCode> {
         Command::Init(args) => init::run(&args, session),
         Command::Apply(args) => apply::run(&args, session),
         Command::Destroy(args) => apply::run(&args.destroying(), session),
+        Command::Refresh(args) => apply::run(&args.refreshing(), session),
         Command::Show(args) => inspect::show(&args, session),
         Command::Output(args) => inspect::output(&args, session),
         Command::Import(args) => import::run(&args, session),

@@ -20,9 +20,9 @@ pub fn sha256(source: impl Read) -> io::Result<String> {
 /// A line for each file, by name.
 fn listing(package: &Path, describe: impl Fn(&Path) -> io::Result<String>) -> io::Result<String> {
     let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(package).follow_links(true) {
+    for entry in walkdir::WalkDir::new(package) {
         let entry = entry?;
-        if entry.file_type().is_file() {
+        if entry.depth() > 0 && !entry.file_type().is_dir() {
             let name = entry.path().strip_prefix(package).map_err(io::Error::other)?;
             files.push((name.to_string_lossy().into_owned(), describe(entry.path())?));
         }

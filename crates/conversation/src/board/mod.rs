@@ -143,6 +143,15 @@ impl Board<'_> {
             format!("❌ Apply failed for {projects}")
         } else if let Some(projects) = projects(is_trouble) {
             format!("❌ Plan failed for {projects}")
+        } else if talk.entries.values().any(Entry::is_disputed) {
+            "❌ OpenTofu does not confirm a plan".to_owned()
+        } else if talk
+            .entries
+            .values()
+            .any(|entry| matches!(entry.phase, Phase::Unchanged(_)) && !entry.is_confirmed())
+            && !talk.any(|phase| matches!(phase, Phase::Planned(_)))
+        {
+            "⏳ OpenTofu is cross-checking".to_owned()
         } else if let Some(projects) = projects(|phase| matches!(phase, Phase::Planned(_))) {
             let is_for_merge = talk.awaits_merge() && talk.is_done_but_for(Entry::awaits_merge);
             let what = match (talk.may_apply, is_for_merge) {

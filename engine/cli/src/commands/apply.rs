@@ -30,6 +30,11 @@ impl Args {
         self.planning.destroy = true;
         self
     }
+
+    pub fn refreshing(mut self) -> Self {
+        (self.planning.refresh_only, self.auto_approve) = (true, true);
+        self
+    }
 }
 
 struct Approved {

@@ -177,7 +177,8 @@ pub fn answer(method: &str, message: Bytes) -> Option<Vec<u8>> {
                 &field(&field(&message, 2), 1),
                 &Type::object([("label".into(), Type::String)]),
             );
-            *LABEL.lock().unwrap() = config.unwrap().get("label").filter(|it| !it.is_null()).cloned();
+            *LABEL.lock().unwrap() =
+                config.unwrap().get("label").filter(|it| !it.is_null()).cloned();
             Message::default()
         }
         "UpgradeResourceState" => state(
