@@ -248,6 +248,8 @@ async fn rule_10_a_sensitive_value_is_masked_everywhere_and_nothing_is_stored_in
 #[tokio::test]
 async fn rule_10_the_parts_of_a_structured_secret_are_masked_too() {
     let setup = Setup::new().await.env("TF_VAR_json", r#"{"password":"inside-a-document"}"#);
+    // The embedded engine prints neither.
+    let setup = setup.env("SLUICE_DEFAULT_ENGINE", "opentofu");
     let rig = setup.env("TF_VAR_map", r#"{ cidr = "inside-a-map" }"#).start().await;
     let variables = "variable \"json\" {\n  sensitive = true\n}\nvariable \"map\" {\n  type = map(string)\n  sensitive = true\n}\n";
     rig.roll_out(

@@ -176,7 +176,7 @@ async fn drain_prints(connection: SendRequest<Body>) -> Result<(), Status> {
     Ok(())
 }
 
-/// Keeps a panic's start, or else the last lines. Logs are JSON, and shown only with `TF_LOG`.
+/// Keeps a panic's start, or else the last lines. Logs are shown only with `TF_LOG`.
 async fn listen(stderr: ChildStderr, speak: watch::Sender<Option<String>>) {
     let (mut stderr, mut line, mut kept) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
     let (is_logging, mut has_panicked) = (std::env::var_os("TF_LOG").is_some(), false);
@@ -186,7 +186,8 @@ async fn listen(stderr: ChildStderr, speak: watch::Sender<Option<String>>) {
         if is_logging {
             eprint!("{text}");
         }
-        if !(text.starts_with('{') || has_panicked && kept.len() == LAST_WORDS) {
+        let is_log = ["{", "[TRACE]", "[DEBUG]", "[INFO]"].iter().any(|start| text.starts_with(start));
+        if !(is_log || has_panicked && kept.len() == LAST_WORDS) {
             kept.push_back(text);
             kept.drain(..kept.len().saturating_sub(LAST_WORDS));
         }

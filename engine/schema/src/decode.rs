@@ -241,6 +241,10 @@ impl Decoder<'_> {
         if made.is_open && !nested.is_single() {
             return unknown;
         }
+        // An argument that is written as blocks is not set if they come to none.
+        if count == 0 && field.blocks().is_none() {
+            return field.absent();
+        }
         let allowed = nested.repeats.clone().unwrap_or(0..=usize::MAX);
         let most = if nested.is_single() { 1 } else { *allowed.end() };
         if !(*allowed.start()..=most).contains(&count) {

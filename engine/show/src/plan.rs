@@ -1,14 +1,14 @@
 //! Version 1.2 of the plan's JSON.
 
-use sluice_core::{Action, Change, Goal, OutputChange, Plan, Project};
+use sluice_core::{Action, Change, Goal, OutputChange, Plan, Project, stored_value};
 use sluice_module::address::{Instance, Mode};
 use sluice_state::{FORMAT_OF, Slot};
 use sluice_syntax::Diagnostic;
-use sluice_value::{Marks, Value};
+use sluice_value::Marks;
 
 use crate::configuration::configuration;
 use crate::json::{Json, path, plain, secrets, unknowns};
-use crate::state::{ModuleTree, checks, names, output, state_json, values};
+use crate::state::{ModuleTree, checks, names, output, values, with_values};
 
 fn actions(action: Action) -> Json {
     let names: &[_] = match action {
@@ -98,9 +98,11 @@ pub fn plan_json(plan: &Plan, project: &Project) -> Result<Json, Diagnostic> {
     let changes = changes.map(|(slot, it)| {
         resource_change(slot, it, previous(slot).filter(|_| plan.goal != Goal::Destroy))
     });
-    let refreshed = |slot: &Slot| {
-        plan.changes.get(slot).map(|it| &it.before).filter(|it: &&Value| !it.is_null())
-    };
+    // An object outside the targets has not been upgraded, and its schema may no longer fit.
+    let prior = with_values(&plan.prior, &project.providers, &[], |slot, record, kind| {
+        let at_hand = plan.changes.get(slot).map(|it| it.before.clone()).filter(|it| !it.is_null());
+        Ok(at_hand.or_else(|| stored_value(record, kind).ok()).unwrap_or_else(|| kind.block.null()))
+    })?;
     let drift =
         plan.drift.iter().filter(|it| it.1.action != Action::NoOp || plan.goal == Goal::Refresh);
     let relevant = plan.relevant.iter().map(|(instance, attribute)| {
@@ -134,7 +136,7 @@ pub fn plan_json(plan: &Plan, project: &Project) -> Result<Json, Diagnostic> {
             if plan.prior.is_empty() {
                 Json::NONE
             } else {
-                state_json(&plan.prior, &project.providers, refreshed, &[])?
+                prior
             },
         ),
         ("configuration", configuration(project)),

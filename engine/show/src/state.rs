@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use sluice_core::{Providers, stored_value};
 use sluice_module::address::{Address, Instance, Key, Mode, ModulePath};
-use sluice_state::{Checked, FORMAT_OF, Output, Slot, State};
+use sluice_provider::Kind;
+use sluice_state::{Checked, FORMAT_OF, Output, Record, Slot, State};
 use sluice_syntax::Diagnostic;
 use sluice_value::{Text, Value, json};
 
@@ -82,17 +83,20 @@ pub fn outputs_json(outputs: &BTreeMap<Text, Output>) -> Json {
     Json::object(outputs.iter().map(|(name, it)| (name, output(&it.value, it.is_sensitive))))
 }
 
-/// `known` spares decoding a value that is at hand.
-pub fn state_json<'a>(
+pub fn state_json(state: &State, providers: &Providers) -> Result<Json, Diagnostic> {
+    with_values(state, providers, &state.checks, |_, record, kind| stored_value(record, kind))
+}
+
+pub(crate) fn with_values(
     state: &State,
     providers: &Providers,
-    known: impl Fn(&Slot) -> Option<&'a Value>,
     checked: &[Checked],
+    value_of: impl Fn(&Slot, &Record, &Kind) -> sluice_value::Result<Value>,
 ) -> Result<Json, Diagnostic> {
     let mut tree = ModuleTree::default();
     for (slot, record) in &state.objects {
         let kind = providers.kind(&record.provider.source, &slot.instance.resource)?;
-        let value = known(slot).cloned().map_or_else(|| stored_value(record, &kind), Ok);
+        let value = value_of(slot, record, &kind);
         let value = value.map_err(|why| {
             Diagnostic::error("Unreadable object in the state", format!("{slot}: {why}."))
         })?;

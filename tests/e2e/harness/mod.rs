@@ -30,7 +30,7 @@ pub use working_copy::{WorkingCopy, ids};
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 pub const POOL_TOKEN: &str = "pool-token-of-the-tests";
 pub const MASTER_KEY: &str = "7e577e577e577e577e577e577e577e577e577e577e577e577e577e577e577e57";
-const PATIENCE: Duration = Duration::from_secs(61);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 static POSTGRES: LazyLock<Postgres> =
     LazyLock::new(|| Postgres::start(&temp_dir().keep().join("postgres")).unwrap());

@@ -138,7 +138,7 @@ pub fn show(args: &ShowArgs, session: &mut Session) -> Outcome {
 pub fn show_state(state: &State, as_json: bool, root: Root, session: &mut Session) -> Outcome {
     let providers = session.project(root, Some(state))?.providers;
     if as_json {
-        return print_line(&sluice_show::state_json(state, &providers, |_| None, &state.checks)?.0);
+        return print_line(&sluice_show::state_json(state, &providers)?.0);
     }
     let mut parts = state
         .objects

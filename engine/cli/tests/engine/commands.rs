@@ -16,6 +16,7 @@ crate::trials![
     state_push_guards_lineage_and_serial,
     terraform_reads_and_writes_the_state_in_turn,
     an_identity_is_kept,
+    a_target_leaves_an_object_of_an_older_schema_as_it_is,
     the_configuration_in_a_plan_is_as_opentofu_gives_it,
 ];
 
@@ -218,6 +219,19 @@ fn an_identity_is_kept() {
         json!([object["identity_schema_version"], object["identity"]]),
         json!([3, {"arn": "x"}])
     );
+}
+
+fn a_target_leaves_an_object_of_an_older_schema_as_it_is() {
+    let place = Place::with("resource \"random_string\" \"old\" { length = 4 }");
+    place.write("pin.tf", "provider \"random\" { version = \"2.3.0\" }");
+    place.ours("init").ok();
+    place.ours("apply -auto-approve").ok();
+    let old = || place.ours("state pull").json()["resources"][0].take();
+    let before = old();
+    place.write("pin.tf", "resource \"terraform_data\" \"new\" {}");
+    place.ours("init -upgrade").ok();
+    assert!(place.ours("apply -auto-approve -target=terraform_data.new").ok().contains("1 added"));
+    assert_eq!(old(), before);
 }
 
 fn the_configuration_in_a_plan_is_as_opentofu_gives_it() {
