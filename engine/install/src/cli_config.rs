@@ -16,6 +16,7 @@ pub struct CliConfig {
     /// `None` if no file names any.
     methods: Option<Vec<Method>>,
     tokens: HashMap<String, String>,
+    pub warnings: Diagnostics,
     /// By host, what its discovery would answer.
     pub(crate) services: HashMap<String, Value>,
 }
@@ -114,6 +115,11 @@ impl CliConfig {
 
     fn add(&mut self, path: &Path, sources: &mut Sources) -> Result<(), Diagnostics> {
         let name = path.display().to_string();
+        if !path.exists() {
+            let detail = format!("TF_CLI_CONFIG_FILE names {name}, which does not exist.");
+            self.warnings.push(Diagnostic::warning("No CLI configuration", detail));
+            return Ok(());
+        }
         let bytes = std::fs::read(path).map_err(|why| {
             Diagnostic::error(
                 "Unreadable CLI configuration",

@@ -48,6 +48,11 @@ impl LockFile {
                 Diagnostic::error("Unreadable lock file", format!("{LOCK_FILE}: {why}."))
             })?,
         };
+        // Its first comment would swallow all of it, and every version would be free.
+        if bytes.contains(&b'\r') && !bytes.contains(&b'\n') {
+            let detail = format!("The lines of {LOCK_FILE} end in CR. Save it with LF or CRLF.");
+            return Err(Diagnostic::error("Invalid lock file", detail).into());
+        }
         let file = sources.add(LOCK_FILE, bytes);
         let (body, mut errors) = parse_file(Syntax::of(LOCK_FILE), file, sources.bytes(file));
         let mut locks = Self::default();

@@ -52,6 +52,7 @@ enum LockFileMode {
 pub fn run(args: &Args, session: &mut Session) -> Outcome {
     let mut root = session.root(&args.variables.0)?;
     let mut config = CliConfig::load(&mut session.sources)?;
+    session.report(&config.warnings);
     if !args.plugin_dir.is_empty() {
         config.use_only(&args.plugin_dir);
     }

@@ -192,6 +192,8 @@ fn a_provider_changed_after_init_is_not_run() {
     place.ours("plan").ok();
     place.shell("cd .terraform/providers/*/*/*/*/*/docs; cp -p NOTE ~/old; printf two >NOTE; touch -r ~/old NOTE").ok();
     place.ours("plan").fails(&["none of the hashes"]);
+    place.write(LOCK_FILE, &place.read(LOCK_FILE).replace('\n', "\r"));
+    place.ours("init").fails(&["end in CR"]);
 }
 
 fn a_module_from_a_registry_with_a_token() {
