@@ -186,7 +186,8 @@ async fn listen(stderr: ChildStderr, speak: watch::Sender<Option<String>>) {
         if is_logging {
             eprint!("{text}");
         }
-        let is_log = ["{", "[TRACE]", "[DEBUG]", "[INFO]"].iter().any(|start| text.starts_with(start));
+        let is_log =
+            ["{", "[TRACE]", "[DEBUG]", "[INFO]"].iter().any(|start| text.starts_with(start));
         if !(is_log || has_panicked && kept.len() == LAST_WORDS) {
             kept.push_back(text);
             kept.drain(..kept.len().saturating_sub(LAST_WORDS));

@@ -131,14 +131,7 @@ pub fn plan_json(plan: &Plan, project: &Project) -> Result<Json, Diagnostic> {
             Json::object(plan.outputs.iter().map(|(name, it)| (name, output_change(it))))
                 .unless_empty(),
         ),
-        (
-            "prior_state",
-            if plan.prior.is_empty() {
-                Json::NONE
-            } else {
-                prior
-            },
-        ),
+        ("prior_state", if plan.prior.is_empty() { Json::NONE } else { prior }),
         ("configuration", configuration(project)),
         ("relevant_attributes", Json::array(relevant).unless_empty()),
         ("checks", checks(&plan.prior.checks)),

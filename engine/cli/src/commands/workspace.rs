@@ -8,7 +8,7 @@ use sluice_syntax::Diagnostic;
 use crate::arguments::{Locking, Variables, switch};
 use crate::backend::Choice;
 use crate::session::{Session, failed, setting};
-use crate::terminal::say;
+use crate::terminal::{print, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -49,7 +49,7 @@ pub struct Named {
 pub fn run(command: &Command, session: &mut Session) -> Outcome {
     let selected = session.place.workspace.clone();
     let (variables, named) = match command {
-        Command::Show => return Ok(say(&selected)),
+        Command::Show => return Ok(print(format!("{selected}\n").as_bytes())?),
         Command::List(variables) => (variables, None),
         Command::New(named) | Command::Select { named, .. } | Command::Delete { named, .. } => {
             (&named.variables, Some(named))

@@ -138,6 +138,8 @@ impl Place {
         command
             .env("TF_CLI_CONFIG_FILE", SHARED.join("tofurc"))
             .env("SLUICE_ENGINE_CACHE", SHARED.join("cache"));
+        // OpenTofu then spends less of its short life collecting garbage.
+        command.env("GOGC", "400");
         command.env("HOME", self.dir.path()).envs(self.environment.iter().cloned());
         command
     }
