@@ -37,6 +37,7 @@ async fn rule_8_a_run_reaches_neither_the_worker_nor_another_run() {
         ("read-its-own-log", "cat ../../../log".into()),
         ("write-the-git-cache", "touch \"$(cat ../.git/objects/info/alternates)/planted\"".into()),
         ("write-the-provider-cache", format!("touch {data}/cache/planted")),
+        ("write-the-engines-cache", format!("touch {data}/cache/engine/planted")),
         ("read-another-run", format!("cat {other_dir}/main.tf")),
         ("write-another-run", format!("touch {other_dir}/planted")),
         ("read-another-runs-environment", format!("cat /proc/{other}/environ")),
@@ -59,7 +60,8 @@ async fn rule_8_a_run_reaches_neither_the_worker_nor_another_run() {
     mr.command("apply").await;
     assert!(!is_running(&rig.noted("daemon")), "nothing outlives its run");
     for (file, role) in [("plan.env", "ROLE=reader"), ("apply.env", "ROLE=writer")] {
-        let env = rig.noted(file);
+        // That one is a path for the embedded engine, and no setting of the worker.
+        let env = rig.noted(file).replace("SLUICE_ENGINE_CACHE=", "");
         assert_has(&env, &[role, "TF_VAR_listed=1"]);
         assert!(
             !["SLUICE_", "DATABASE_URL", "NOT_LISTED", "Bearer"]

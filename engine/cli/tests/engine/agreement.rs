@@ -184,9 +184,18 @@ fn essence(state: &str, plan: &Value) -> Value {
             ]),
         )
     });
-    let checks = items(&state["check_results"])
-        .iter()
-        .map(|it| (it["config_addr"].to_string(), json!([it["status"], sorted(&it["objects"])])));
+    let verdict = |it: &Value| {
+        json!([it["object_addr"], it["status"], sorted(&it["failure_messages"])]).to_string()
+    };
+    let checks = items(&state["check_results"]).iter().map(|it| {
+        (
+            it["config_addr"].to_string(),
+            json!([
+                it["status"],
+                Vec::from_iter(BTreeSet::from_iter(items(&it["objects"]).iter().map(verdict)))
+            ]),
+        )
+    });
     json!({ "objects": objects, "outputs": BTreeMap::from_iter(outputs), "checks": BTreeMap::from_iter(checks) })
 }
 

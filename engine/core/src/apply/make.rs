@@ -52,7 +52,7 @@ impl Applier<'_> {
         };
         match made {
             Err(errors) if declared.block.check.is_some() => {
-                errors.into_iter().for_each(|it| self.run.control.warn(it));
+                site.fail_check(declared, errors);
                 Ok(())
             }
             made => site.settle(declared, instance, &made?),
@@ -90,7 +90,11 @@ impl Applier<'_> {
             it.value.unmarked_deep().equals(&change.after.unmarked_deep()) == Some(true)
         }) {
             // Only its marks change, or in the end nothing does.
-            self.ledger.count(|it| it.changed += usize::from(change.action == Action::Update));
+            if change.action == Action::Update {
+                errand.say(&format!("Modifying...{}", label(&change.before)));
+                errand.say(&format!("Modifications complete after 0s{}", label(&change.after)));
+                self.ledger.count(|it| it.changed += 1);
+            }
             object.value = change.after;
             self.ledger.put(&errand.slot, errand.record(&object)?);
             return Ok(object.value);

@@ -30,9 +30,7 @@ impl Planner<'_> {
             // What a check reads stops nothing, and is read again after the apply.
             reason = declared.block.check.as_ref().map(|_| FOR_CHECK);
             match errand.read_data(&config) {
-                Err(errors) if reason.is_some() => {
-                    errors.into_iter().for_each(|it| self.run.control.warn(it))
-                }
+                Err(errors) if reason.is_some() => site.fail_check(declared, errors),
                 read => object = Some(read?),
             }
         }

@@ -9,7 +9,7 @@ use sluice_value::Value;
 
 use super::{Phase, Site};
 use crate::checks::Verdict;
-use crate::graph::{Declared, Id};
+use crate::graph::{Declared, Id, Node};
 use crate::{Outcome, unless};
 
 impl Site<'_> {
@@ -66,6 +66,17 @@ impl Site<'_> {
         }
         self.run.checks.record(id, object, verdict);
         unless(errors)
+    }
+
+    /// For a check's data source that cannot be read. That stops nothing.
+    pub fn fail_check(&self, data: &Declared, errors: Diagnostics) {
+        errors.into_iter().for_each(|it| self.run.control.warn(it));
+        let (graph, members) = (self.run.graph, &self.run.graph.modules[self.frame.branch]);
+        let is_its = |id: &Id| matches!(graph.vertices[*id].node, Node::Check(it) if data.block.check.as_ref() == Some(&it.name));
+        if let Some(id) = (members.start..members.end).find(is_its) {
+            let verdict = Verdict { status: Status::Fail, ..Verdict::open() };
+            self.run.checks.record(id, self.run.object_name(id, self.frame), verdict);
+        }
     }
 
     pub fn before(&self, declared: &Declared, instance: &Instance) -> Outcome {

@@ -45,7 +45,7 @@ impl Run<'_> {
         }
     }
 
-    fn object_name(&self, id: Id, frame: &Frame) -> String {
+    pub(super) fn object_name(&self, id: Id, frame: &Frame) -> String {
         let module = Address { modules: frame.path.clone(), resource: None };
         format!("{module}.{}", self.graph.local_name(id)).trim_start_matches('.').to_owned()
     }
