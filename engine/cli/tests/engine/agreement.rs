@@ -90,7 +90,7 @@ fn keyed(value: &Value) -> Value {
     }
 }
 
-/// OpenTofu shows ephemeral variables. Its planned values list what is to be forgotten, and lack
+/// OpenTofu shows ephemeral variables, and empty modules in the prior state. Its planned values list what is to be forgotten, and lack
 /// the schema's marks for a replacement, which `after_sensitive` has.
 fn without_quirks(mut plan: Value) -> Value {
     fn planned(module: &Value) -> Vec<Value> {
@@ -99,6 +99,17 @@ fn without_quirks(mut plan: Value) -> Value {
         own.chain(items(&module["child_modules"]).iter().flat_map(planned)).collect()
     }
     plan["planned_values"]["root_module"] = planned(&plan["planned_values"]["root_module"]).into();
+    fn prune(module: &mut Value) {
+        let Some(children) = module.get_mut("child_modules").and_then(Value::as_array_mut) else {
+            return;
+        };
+        children.iter_mut().for_each(prune);
+        children.retain(|it| it.as_object().unwrap().len() > 1);
+        if children.is_empty() {
+            module.as_object_mut().unwrap().remove("child_modules");
+        }
+    }
+    plan.pointer_mut("/prior_state/values/root_module").into_iter().for_each(prune);
     let mut variables = plan["variables"].as_object().cloned().unwrap_or_default();
     variables.retain(|name, _| {
         plan["configuration"]["root_module"]["variables"][name]["ephemeral"] != true
@@ -179,7 +190,7 @@ fn essence(state: &str, plan: &Value) -> Value {
             name,
             json!([
                 foreseen(&it["value"], &plan["output_changes"][name]["after_unknown"]),
-                it["type"],
+                if it["value"].is_null() { &Value::Null } else { &it["type"] },
                 it["sensitive"]
             ]),
         )

@@ -9,7 +9,6 @@ use super::Errand;
 use crate::object::Object;
 use crate::{Action, Change, Outcome};
 
-pub const BY_TRIGGERS: &str = "replace_by_triggers";
 const INVALID: &str = "Provider produced invalid plan";
 
 /// Why a replacement is asked for, whatever the provider says.
@@ -48,9 +47,7 @@ impl Errand<'_> {
         }
         let replace_paths = self.replace_paths(&bare_prior, &planned)?;
         let reason = match object {
-            Some(object) if object.is_tainted => {
-                forced.filter(|it| *it == BY_TRIGGERS).or(Some("replace_because_tainted"))
-            }
+            Some(object) if object.is_tainted => Some("replace_because_tainted"),
             Some(_) => {
                 forced.or((!replace_paths.is_empty()).then_some("replace_because_cannot_update"))
             }

@@ -4,7 +4,7 @@ mod decide;
 
 use std::sync::Arc;
 
-pub use decide::{BY_TRIGGERS, Forced};
+pub use decide::Forced;
 use sluice_module::Resource;
 use sluice_provider::{Complaint, Complaints, Kind, Origin, Provider, Step, Stored, Subject};
 use sluice_schema::Block;

@@ -10,11 +10,13 @@ use sluice_syntax::{Diagnostic, Expr, Kind, StepKind};
 use sluice_value::{Type, Value, convert::convert};
 
 use super::Planner;
-use crate::errand::{BY_TRIGGERS, Errand, Forced};
+use crate::errand::{Errand, Forced};
 use crate::graph::Declared;
 use crate::object::Object;
 use crate::run::Site;
 use crate::{Action, Change, Goal, Outcome, locked};
+
+const BY_TRIGGERS: &str = "replace_by_triggers";
 
 impl Planner<'_> {
     /// The stored object, upgraded and refreshed. What has changed outside is noted.
@@ -104,6 +106,8 @@ impl Planner<'_> {
             && self.options.goal == Goal::Converge
         {
             true => Err(errand.protected()),
+            // OpenTofu gives this reason for a creation too.
+            false if forced == Some(BY_TRIGGERS) => Ok(Change { reason: forced, ..change }),
             false => Ok(change),
         }
     }

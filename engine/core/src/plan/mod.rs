@@ -175,7 +175,7 @@ impl<'a> Planner<'a> {
         run.attend(&wanted, || {
             let mut configs = validate::evaluate(&Stage::run(**run, Phase::Validate, false))?;
             let is_futile = self.options.goal == Goal::Destroy
-                && (self.options.skips_refresh || self.old.objects.is_empty());
+                && (self.options.skips_refresh || self.old.is_empty());
             run.walk(&needs, roots.filter(|_| !is_futile), |id| match graph.resource(id) {
                 Some(declared) => self.open(declared),
                 None => Ok(graph

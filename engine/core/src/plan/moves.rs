@@ -17,7 +17,7 @@ pub struct Moves<'a> {
     tree: &'a Tree,
     /// By the address that they move from, taken from the root and without its keys.
     by_source: HashMap<Address, Vec<Statement<'a>>>,
-    /// Both ends of every statement, in the same form.
+    /// Both ends of every statement and their modules, in the same form. No move is implied for these.
     mentioned: HashSet<Address>,
 }
 
@@ -145,7 +145,9 @@ impl<'a> Moves<'a> {
             errors.extend(
                 fault.map(|detail| Diagnostic::error("Invalid moved block", detail).at(moved.span)),
             );
-            moves.mentioned.extend([from.0.without_keys(), to.0.without_keys()]);
+            for end in [from.0.without_keys(), to.0.without_keys()] {
+                moves.mentioned.extend([Address { resource: None, ..end.clone() }, end]);
+            }
             moves.by_source.entry(from.0.without_keys()).or_default().push(statement);
         }
         unless(errors).map(|()| moves)
