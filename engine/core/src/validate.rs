@@ -21,7 +21,7 @@ pub type Configs = BTreeMap<Id, Value>;
 
 pub fn validate(project: &Project, control: &Control) -> Outcome {
     let (graph, pool) = (
-        Graph::new(project, &State::default(), false, &|it| control.warn(it))?,
+        Graph::new(project, &State::default(), &|_| false, &|it| control.warn(it))?,
         Pool::new(project),
     );
     let stage = Stage {

@@ -6,7 +6,7 @@ mod order;
 mod provision;
 mod unmake;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 pub use ledger::{Ledger, Tally};
@@ -47,7 +47,11 @@ pub fn apply(
     let (changes, targets) =
         (intent.changes(&project.providers).map_err(damaged)?, intent.targets().map_err(damaged)?);
     let prior = ledger.snapshot();
-    let (graph, pool) = (Graph::new(project, &prior, false, &|_| {})?, Pool::new(project));
+    // OpenTofu counts what is forgotten among the dependencies on its module, unlike what is destroyed.
+    let forgotten = changes.iter().filter(|it| it.1.action == Action::Forget);
+    let forgotten = HashSet::<_>::from_iter(forgotten.map(|it| it.0.instance.block()));
+    let (graph, pool) =
+        (Graph::new(project, &prior, &|it| forgotten.contains(it), &|_| {})?, Pool::new(project));
     let Order { needs, tasks, is_eager } = Order::new(&graph, &changes, &prior, intent.goal)?;
     let stage = Stage {
         project,
@@ -90,6 +94,7 @@ pub fn apply(
     let open = |id| match graph.resource(id) {
         Some(declared) if is_destroying => run.recall(declared, &prior),
         Some(declared) => applier.expand(declared),
+        None if id < own => Ok(()),
         None => match tasks[id - own] {
             Task::Make(slot) => applier.make(slot, &changes[slot], is_eager[id]),
             Task::Unmake(slot) => applier.unmake(slot, &changes[slot]),

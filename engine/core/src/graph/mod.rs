@@ -59,7 +59,7 @@ pub enum Node<'a> {
     Check(&'a Check),
     Provider(Arc<ProviderAddress>, Option<&'a ProviderConfig>),
     Resource(Box<Declared<'a>>),
-    /// A block that only the state has. Only a plan's graph has these.
+    /// A block that only the state has.
     Orphan(Instance),
 }
 
@@ -120,11 +120,11 @@ impl Declared<'_> {
 }
 
 impl<'a> Graph<'a> {
-    /// `state` adds the providers that only its objects need.
+    /// `state` adds the providers that only its objects need, and the orphans that `has_vertex` picks.
     pub fn new(
         project: &'a Project,
         state: &State,
-        is_plan: bool,
+        has_vertex: &dyn Fn(&Instance) -> bool,
         warn: &dyn Fn(Diagnostic),
     ) -> Outcome<Self> {
         let tree = &project.tree;
@@ -144,7 +144,7 @@ impl<'a> Graph<'a> {
                 source: project.providers.named(&stored.source),
                 ..(**stored).clone()
             });
-            if is_plan && graph.declared(&block).is_none() {
+            if graph.declared(&block).is_none() && has_vertex(&block) {
                 graph.add_orphan(block, provider.map(|it| it.1));
             }
         }

@@ -78,7 +78,7 @@ pub fn plan(
         None => moves.apply(state, &Targets(&options.targets), control)?,
     };
     let (graph, pool) =
-        (Graph::new(project, &old, true, &|it| control.warn(it))?, Pool::new(project));
+        (Graph::new(project, &old, &|_| true, &|it| control.warn(it))?, Pool::new(project));
     let planned_at = Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true);
     let stage = Stage {
         project,

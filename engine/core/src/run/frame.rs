@@ -39,7 +39,7 @@ impl<T> Group<T> {
         let Self { shape, ty, members, whole } = self;
         let at = |key: Key| members.get(&key).map_or_else(|| Value::unknown(ty.clone()), &value);
         let build = || match shape {
-            Shape::Single => members.get(&Key::None).map_or_else(Value::dynamic, &value),
+            Shape::Single => at(Key::None),
             Shape::Optional => {
                 members.get(&Key::None).map_or_else(|| Value::null(ty.clone()), &value)
             }
