@@ -13,15 +13,16 @@ use crate::graph::targets::Targets;
 use crate::run::{Phase, Stage};
 use crate::{Action, Change, Outcome, locked};
 
-/// The targets, and all that depends on them.
+/// The targets, and all that depends on them. As in OpenTofu, a deposed object goes only when it is
+/// a target itself, and takes nothing with it.
 fn doomed<'s>(state: &'s State, targets: &Targets) -> Vec<&'s Slot> {
     let (mut doomed, mut rest): (Vec<_>, Vec<_>) =
         state.objects.keys().partition(|it| targets.include(&it.instance));
+    rest.retain(|it| it.deposed.is_none());
     let mut first_new = 0;
     while first_new < doomed.len() && !rest.is_empty() {
-        let blocks = HashSet::<_>::from_iter(
-            doomed[first_new..].iter().map(|it| it.instance.block().to_string()),
-        );
+        let current = doomed[first_new..].iter().filter(|it| it.deposed.is_none());
+        let blocks = HashSet::<_>::from_iter(current.map(|it| it.instance.block().to_string()));
         first_new = doomed.len();
         doomed.extend(rest.extract_if(.., |slot| {
             state.objects[*slot].dependencies.iter().any(|it| blocks.contains(&**it))
