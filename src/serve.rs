@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use sluice_local::{Postgres, kept_secret};
-use sluice_store::{MasterKey, Store};
+use sluice_store::{KeyRing, MasterKey, Store};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -20,12 +20,25 @@ async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address}. Set SLUICE_LISTEN to a free address"))
 }
 
-async fn open_store(url: &SecretString, key: &SecretString) -> anyhow::Result<Store> {
-    let key = MasterKey::parse(key.expose_secret()).context(
-        "SLUICE_MASTER_KEY must be 32 bytes in hex or base64, as from `openssl rand -hex 32`",
-    )?;
+async fn open_store(
+    url: &SecretString,
+    key: &SecretString,
+    fallbacks: Option<SecretString>,
+) -> anyhow::Result<Store> {
+    let parse = |setting: &str, key: &str| {
+        MasterKey::parse(key).with_context(|| {
+            format!("{setting} must be 32 bytes in hex or base64, as from `openssl rand -hex 32`")
+        })
+    };
+    let fallbacks = fallbacks.iter().flat_map(|keys| keys.expose_secret().split(','));
+    let keys = KeyRing {
+        current: parse("SLUICE_MASTER_KEY", key.expose_secret())?,
+        fallbacks: fallbacks
+            .map(|key| parse("each key of SLUICE_MASTER_KEY_FALLBACKS", key))
+            .collect::<anyhow::Result<_>>()?,
+    };
     // Its message already holds its cause.
-    Store::open(url.expose_secret(), key).await.map_err(|error| {
+    Store::open(url.expose_secret(), keys).await.map_err(|error| {
         anyhow::anyhow!("cannot use the database that DATABASE_URL names: {error}")
     })
 }
@@ -38,6 +51,7 @@ pub async fn server(mut args: ServerArgs, drain: CancellationToken) -> anyhow::R
     let key = args.master_key.take().context(
         "SLUICE_MASTER_KEY is not set. Make one with `openssl rand -hex 32`, and keep it safe",
     )?;
+    let fallbacks = args.master_key_fallbacks.take();
     let listener = listen(args.listen).await?;
     let address = listener.local_addr()?;
     let settings = args.into_settings(address)?;
@@ -45,7 +59,7 @@ pub async fn server(mut args: ServerArgs, drain: CancellationToken) -> anyhow::R
         !settings.pool_tokens.is_empty(),
         "SLUICE_POOL_TOKENS is not set, so no worker could join. Set it to default=TOKEN"
     );
-    let store = open_store(&database, &key).await?;
+    let store = open_store(&database, &key, fallbacks).await?;
     tracing::info!(%address, "the server is ready");
     Ok(sluice_server::serve(settings, store, sluice_web::routes(), listener, drain).await?)
 }
@@ -97,6 +111,7 @@ pub async fn run_on(
 ) -> anyhow::Result<()> {
     let RunArgs { data, mut server, worker } = args;
     let (database, key) = (server.database_url.take(), server.master_key.take());
+    let fallbacks = server.master_key_fallbacks.take();
     let mut address = listener.local_addr()?;
     let mut settings = server.into_settings(address)?;
     let dir = data.dir()?;
@@ -112,7 +127,7 @@ pub async fn run_on(
             (postgres.url("postgres").into(), Some(postgres))
         }
     };
-    let store = open_store(&database, &key).await?;
+    let store = open_store(&database, &key, fallbacks).await?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

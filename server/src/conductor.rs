@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use futures::future::try_join_all;
 use sluice_conversation::command::{self, Verb};
-use sluice_conversation::{Checks, Conversation, Input, Merge, Order, take_turn};
+use sluice_conversation::{Checks, Conversation, Input, Merge, Order, drift, take_turn};
 use sluice_forge::{Error as ForgeError, Forge};
 use sluice_model::Time;
 use sluice_model::forge::{Comment, MergeRequest, Mergeability, MrState, Role};
@@ -36,6 +36,9 @@ pub async fn run(app: &Arc<App>) {
 
 #[tracing::instrument(skip_all, fields(repo = turn.repo.repo.path, mr = turn.number))]
 async fn conduct(app: Arc<App>, mut turn: OpenTurn) -> Result<()> {
+    if turn.number == drift::NUMBER {
+        return turn.conclude_drift().await;
+    }
     let Answers { seen, orders, merge } = match ask_forge(&app, &turn).await {
         Ok(answers) => answers,
         Err(ForgeError::NotFound(_))
@@ -123,7 +126,10 @@ async fn ask_forge(app: &App, turn: &OpenTurn) -> Result<Answers, ForgeError> {
     let mut orders: Vec<_> = orders.into_iter().flatten().collect();
     let is_apply = |order: &&mut Order| {
         order.role >= Role::Writer
-            && order.request.as_ref().is_ok_and(|command| command.verb == Verb::Apply)
+            && order
+                .request
+                .as_ref()
+                .is_ok_and(|command| matches!(command.verb, Verb::Apply | Verb::Test))
     };
     let applies: Vec<_> = orders.iter_mut().filter(is_apply).collect();
     let talk = turn.conversation.as_ref();

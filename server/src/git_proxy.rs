@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use secrecy::ExposeSecret;
 use sluice_model::limits::MB;
-use sluice_model::text::repo_matches;
+use sluice_model::modules::{is_repo_path, may_fetch_as_bot};
 use sluice_store::RepoRecord;
 use uuid::Uuid;
 
@@ -109,21 +109,6 @@ async fn module_repo(
     }
 }
 
-fn is_repo_path(path: &str) -> bool {
-    path.split('/').all(|part| {
-        !matches!(part, "" | "." | "..")
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    })
-}
-
-/// The bot may read more than the repository's writers. Beyond what the operator allows, they get
-/// only what is public.
-fn may_fetch_as_bot(host: &str, own_path: &str, allowed: Option<Vec<String>>, path: &str) -> bool {
-    let owner = own_path.split('/').next().unwrap_or_default();
-    let allowed = allowed.unwrap_or_else(|| vec![format!("{host}/{owner}/*")]);
-    path == own_path || repo_matches(&allowed, &format!("{host}/{path}"))
-}
-
 /// The two requests of a fetch, and nothing of a push.
 fn split_endpoint<'a>(rest: &'a str, request: &Request) -> HttpResult<(&'a str, &'static str)> {
     let (suffix, endpoint) = match (request.method(), request.uri().query()) {
@@ -192,22 +177,4 @@ async fn forward(
     let mut response = Response::new(Body::from_stream(answer.bytes_stream()));
     response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
     Ok(response)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn modules_come_from_the_same_owner_unless_the_operator_says_otherwise() {
-        let may = |allowed: Option<&str>, path| {
-            may_fetch_as_bot("h", "acme/net/infra", allowed.map(|p| vec![p.to_owned()]), path)
-        };
-        assert!(may(None, "acme/modules"));
-        assert!(!may(None, "rival/secrets"));
-        assert!(!is_repo_path("acme/../rival/secrets"));
-        assert!(!is_repo_path("acme/x?y"));
-        assert!(may(Some("h/shared/*"), "shared/vpc"));
-        assert!(!may(Some("h/shared/*"), "acme/modules"));
-    }
 }

@@ -6,8 +6,10 @@ pub mod actions;
 mod api;
 mod app;
 mod auth;
+mod branches;
 mod conductor;
 mod dispatch;
+mod drift;
 mod error;
 mod git_proxy;
 pub mod input;
@@ -16,6 +18,7 @@ mod outbox;
 mod poller;
 mod reaper;
 mod roles;
+mod rotation;
 mod routes;
 mod viewer;
 mod webhooks;
@@ -79,8 +82,15 @@ pub async fn serve(
             () = async { shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => Ok(()),
         }
     };
-    let chores =
-        async { tokio::join!(app.wakeups.relay(&app.store), reaper::run(&app), poller::run(&app)) };
+    let chores = async {
+        tokio::join!(
+            app.wakeups.relay(&app.store),
+            reaper::run(&app),
+            poller::run(&app),
+            drift::run(&app),
+            rotation::run(&app)
+        )
+    };
     let (served, ..) = tokio::join!(
         http,
         conductor::run(&app),

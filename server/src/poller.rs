@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use secrecy::ExposeSecret;
-use sluice_model::forge::{Repo, Sha};
 use sluice_store::{Event, PollDue};
 use tokio::time::{Instant, sleep};
 
 use crate::app::{App, Connection};
+use crate::branches;
 use crate::webhooks::receive_comment;
 
 /// Each poll looks back this far before the last, for clocks that differ and lists that lag.
@@ -95,29 +94,10 @@ async fn poll(app: &App, forge: &Connection, due: &PollDue) -> anyhow::Result<()
     }
     app.store.finish_poll(due).await?;
     for branch in app.store.target_branches(repo).await? {
-        if let Some(tip) = branch_tip(forge, &repo.repo, &branch).await? {
+        if let Some(tip) = branches::tip(forge, &repo.repo, &branch).await? {
             let dedupe = format!("tip {tip}");
             app.store.receive_push(repo, &branch, Some(tip), Some(&dedupe)).await?;
         }
     }
     Ok(())
-}
-
-/// Asked with git's own `ls-refs`, which is the same on every forge and spares its API's rate limit.
-async fn branch_tip(forge: &Connection, repo: &Repo, branch: &str) -> anyhow::Result<Option<Sha>> {
-    let packet = |line: &str| format!("{:04x}{line}\n", line.len() + 5);
-    let name = format!("refs/heads/{branch}");
-    let access = forge.api.git_access(&repo.path).await?;
-    let request = (forge.http.post(format!("{}/git-upload-pack", access.url)))
-        .header("authorization", access.authorization.expose_secret())
-        .header("git-protocol", "version=2")
-        .header("content-type", "application/x-git-upload-pack-request")
-        .body(format!(
-            "{}0001{}0000",
-            packet("command=ls-refs"),
-            packet(&format!("ref-prefix {name}"))
-        ));
-    // Each line is four digits of length, the commit, and the name.
-    let refs = request.send().await?.text().await?;
-    Ok(refs.lines().find_map(|line| line.strip_suffix(&name)?.get(4..)?.trim_end().parse().ok()))
 }

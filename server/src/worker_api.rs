@@ -9,6 +9,7 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use sluice_model::limits::{ARCHIVE_BYTES, MB, STATE_BYTES};
+use sluice_model::review::{Fingerprints, Scrutiny};
 use sluice_model::run::{Assignment, Claim, LEASE, Outcome, PLAN_PIECE_BYTES, Pulse, Task};
 use sluice_model::state::{StateHeader, StateKey, outputs_only};
 use sluice_model::switch::{Intent, Step, Switch};
@@ -39,6 +40,8 @@ pub fn routes() -> Routes {
         .get(&run("state"), read_state)
         .put(&run("state"), write_state)
         .get(&run("reads/{state}"), read_sibling)
+        .get(&run("policies"), policies)
+        .get(&run("previous-plan"), previous_plan)
         .get(&run("backup"), read_backup)
         .put(&run("backup"), write_backup)
         .get(&run("intents"), intents)
@@ -149,7 +152,7 @@ async fn write_state(
     body: Body,
 ) -> HttpResult<Json<bool>> {
     managed_state(&attempt)?;
-    if !matches!(attempt.task, Task::Apply(_) | Task::Switch(_)) {
+    if !attempt.task.writes_state() {
         return Err(not_for_this_run());
     }
     let (header, bytes) = read_state_file(&headers, body).await?;
@@ -190,13 +193,39 @@ async fn read_sibling(
     ))
 }
 
+fn scrutiny_of(attempt: &Attempt) -> HttpResult<&Scrutiny> {
+    check_live(attempt)?;
+    if let Task::Plan(task) = &attempt.task { Ok(&task.scrutiny) } else { Err(not_for_this_run()) }
+}
+
+async fn policies(State(app): Server, Worker(attempt): Worker) -> HttpResult<Response> {
+    scrutiny_of(&attempt)?.has_policies.then_some(()).ok_or_else(not_for_this_run)?;
+    Ok(Json(app.settings.repos.policies()).into_response())
+}
+
+async fn previous_plan(
+    State(app): Server,
+    Worker(attempt): Worker,
+) -> HttpResult<Json<Option<Fingerprints>>> {
+    let previous = scrutiny_of(&attempt)?.previous.ok_or_else(not_for_this_run)?;
+    Ok(Json(match app.store.outcome(previous).await? {
+        Some(Outcome::Planned { review, .. }) => Some(review.fingerprints),
+        _ => None,
+    }))
+}
+
+fn backup_of(attempt: &Attempt) -> HttpResult<Uuid> {
+    check_live(attempt)?;
+    attempt.task.backup(attempt.run).ok_or_else(not_for_this_run)
+}
+
 fn switch_of(attempt: &Attempt) -> HttpResult<&Switch> {
     check_live(attempt)?;
     attempt.task.switch().ok_or_else(not_for_this_run)
 }
 
 async fn read_backup(State(app): Server, Worker(attempt): Worker) -> HttpResult<Response> {
-    match app.store.backup(switch_of(&attempt)?.cutover).await {
+    match app.store.backup(backup_of(&attempt)?).await {
         // Asking again would not mend it.
         Err(error @ sluice_store::Error::Sealed) => Err(HttpError::new(StatusCode::GONE, error)),
         backup => Ok(content_or_nothing(backup?)),
@@ -209,7 +238,7 @@ async fn write_backup(
     headers: HeaderMap,
     body: Body,
 ) -> HttpResult<()> {
-    if switch_of(&attempt)?.cutover != attempt.run {
+    if backup_of(&attempt)? != attempt.run {
         return Err(not_for_this_run());
     }
     let bytes = read_body("a state", STATE_BYTES, &headers, body).await?;
@@ -240,7 +269,7 @@ async fn reach(
 }
 
 async fn begin(State(app): Server, Worker(attempt): Worker) -> HttpResult<Json<bool>> {
-    if !matches!(attempt.task, Task::Apply(_) | Task::Switch(_)) {
+    if !attempt.task.must_begin() {
         return Err(not_for_this_run());
     }
     Ok(Json(app.store.begin_apply(&attempt).await?))

@@ -9,7 +9,7 @@ use sluice_store::NoticeKind;
 
 use super::{secret, web_url};
 
-const DEFAULT_EVENTS: &str = "apply_succeeded,apply_failed,apply_interrupted,rolled_back,line_stopped,line_restarted,frozen,thawed,unlocked";
+const DEFAULT_EVENTS: &str = "apply_succeeded,apply_failed,apply_interrupted,rolled_back,line_stopped,line_restarted,frozen,thawed,unlocked,drift_found,drift_cleared,drift_failed";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Notifications")]

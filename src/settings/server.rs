@@ -30,6 +30,10 @@ pub struct ServerArgs {
     #[arg(long, env = "SLUICE_MASTER_KEY", value_name = "KEY", value_parser = secret)]
     #[arg(hide_env_values = true)]
     pub master_key: Option<SecretString>,
+    /// Other master keys, with commas between, which only decrypt. For a rotation
+    #[arg(long, env = "SLUICE_MASTER_KEY_FALLBACKS", value_name = "KEYS", value_parser = secret)]
+    #[arg(hide_env_values = true)]
+    pub master_key_fallbacks: Option<SecretString>,
     /// Signs in to the dashboard and the API as an admin of every repository
     #[arg(long, env = "SLUICE_ADMIN_TOKEN", value_name = "TOKEN", value_parser = secret)]
     #[arg(hide_env_values = true)]

@@ -41,6 +41,7 @@ mod http;
 mod isolation;
 mod locks;
 mod production;
+mod review;
 mod stale_plans;
 mod state;
 mod switchover;

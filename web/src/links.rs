@@ -35,7 +35,11 @@ pub fn of_project(path: &str, repo: &str, project: &str) -> String {
 }
 
 pub fn of_mr(path: &str, mr: &MrItem) -> String {
-    with_query(path, [("repo", &mr.repo), ("merge_request", &mr.merge_request.to_string())])
+    let which = match mr.merge_request {
+        Some(number) => ("merge_request", number.to_string()),
+        None => ("kind", "drift".to_owned()),
+    };
+    with_query(path, [("repo", mr.repo.clone()), which])
 }
 
 /// The forge supplies it, so it is a link only if it is one to a web page.

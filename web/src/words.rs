@@ -4,6 +4,8 @@ use chrono::{TimeDelta, Utc};
 use sluice_conversation::board::Mark;
 use sluice_conversation::concern::ConcernKind;
 use sluice_model::plan::Action;
+use sluice_model::policy::PolicyResult;
+use sluice_model::review::{FindingKind, Severity};
 use sluice_model::switch::NoteKind;
 use sluice_store::listing::{MrItem, RunItem, Stamp};
 
@@ -65,7 +67,8 @@ pub fn capital(word: &str) -> String {
 }
 
 pub fn number(mr: &MrItem) -> String {
-    format!("{}{}", if mr.forge == "gitlab" { '!' } else { '#' }, mr.merge_request)
+    let sigil = if mr.forge == "gitlab" { '!' } else { '#' };
+    mr.merge_request.map(|number| format!("{sigil}{number}")).unwrap_or_default()
 }
 
 pub fn short(commit: &str) -> &str {
@@ -95,12 +98,41 @@ pub fn concern_tone(kind: &ConcernKind) -> &'static str {
         ConcernKind::Interrupted
         | ConcernKind::ApplyFailed
         | ConcernKind::PlanFailed
+        | ConcernKind::PolicyFailed
         | ConcernKind::CannotSwitch => "bad",
         ConcernKind::MergedUnapplied
         | ConcernKind::ClosedInSwitchover
+        | ConcernKind::OperationBlocked
         | ConcernKind::Difference => "warn",
         ConcernKind::ReadyToApply => "ready",
         ConcernKind::ReadyToMerge => "good",
+    }
+}
+
+pub fn finding_tone(kind: &FindingKind) -> &'static str {
+    match kind.severity() {
+        Severity::Danger => "bad",
+        Severity::Warning => "warn",
+        Severity::Note => "ready",
+    }
+}
+
+/// The tone and the verdict.
+pub fn policy(result: &PolicyResult) -> (&'static str, &'static str) {
+    match (&result.error, result.failures.is_empty(), result.warnings.is_empty()) {
+        (Some(_), ..) => ("bad", "did not run"),
+        (None, false, _) => ("bad", "fails"),
+        (None, true, false) => ("warn", "warns"),
+        (None, true, true) => ("good", "passes"),
+    }
+}
+
+/// The tone and the words.
+pub fn drift(status: &str) -> (&'static str, &'static str) {
+    match status {
+        "clean" => ("good", "No drift"),
+        "drifted" => ("warn", "Drifted"),
+        _ => ("bad", "Check failed"),
     }
 }
 

@@ -37,7 +37,7 @@ pub async fn run(worker: Arc<Worker>, assignment: Assignment, slot: OwnedSemapho
         Ok(attempt) => attempt,
         Err(Setback(outcome)) => return report(&client, &outcome).await,
     };
-    let is_apply = matches!(attempt.assignment.task, Task::Apply(_) | Task::Switch(_));
+    let is_apply = attempt.assignment.task.must_begin();
     // A task of its own, so that no long piece of file work can cost the lease.
     let lease =
         AbortOnDropHandle::new(tokio::spawn(keep_lease(client, attempt.stop.clone(), is_apply)));

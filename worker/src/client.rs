@@ -9,6 +9,8 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sluice_model::policy::PolicyBundle;
+use sluice_model::review::Fingerprints;
 use sluice_model::run::{Assignment, Claim, LEASE, Outcome, Pulse};
 use sluice_model::state::StateKey;
 use sluice_model::switch::{Intent, Step};
@@ -166,6 +168,14 @@ impl RunClient {
 
     pub async fn read_sibling(&self, state: &StateKey) -> Result<Option<Bytes>> {
         self.get(&format!("reads/{}", state.id())).await
+    }
+
+    pub async fn policies(&self) -> Result<Vec<PolicyBundle>> {
+        decode(&self.get("policies").await?.unwrap_or_default())
+    }
+
+    pub async fn previous_plan(&self) -> Result<Option<Fingerprints>> {
+        decode(&self.get("previous-plan").await?.unwrap_or_default())
     }
 
     pub async fn write_backup(&self, state: Bytes) -> Result<()> {

@@ -13,6 +13,7 @@ use sluice_model::run::{Failure, Outcome};
 use sluice_model::state::StateKey;
 use sluice_plan::{Plan, Schemas, Secrets, Snapshot};
 use sluice_sandbox::{Exit, Limits, Step};
+use sluice_toolchain::Selected;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +35,7 @@ pub enum Backend {
     Own,
     /// A file in the checkout, by way of an override file.
     Copy,
+    None,
 }
 
 pub struct Driver<'a> {
@@ -211,6 +213,25 @@ impl<'a> Driver<'a> {
         Err(Failure { problems: problem.into_iter().collect(), output, changed_nothing }.into())
     }
 
+    /// For a command that changes real things. Killed outright, the engine has neither saved its
+    /// state nor freed the backend's lock.
+    pub fn conclude_change(&self, ran: Ran) -> Result<()> {
+        let was_killed = matches!(
+            ran.exit,
+            Exit::Signal(_)
+                | Exit::OutOfMemory
+                | Exit::Stopped { code: None }
+                | Exit::TimedOut { code: None }
+        );
+        match self.conclude(ran) {
+            Err(Setback(outcome)) if was_killed => {
+                self.attempt.log.outcome(&outcome);
+                Err(Outcome::Interrupted.into())
+            }
+            ended => ended,
+        }
+    }
+
     /// What a command prints. It may write nothing, so a provider cannot swap the plan after the
     /// engine has read it for showing.
     pub async fn capture(&self, args: &[&str]) -> Result<Vec<u8>> {
@@ -262,6 +283,7 @@ impl<'a> Driver<'a> {
         let settings = self.project.backend_config.iter().filter(|_| backend == Backend::Own);
         own.extend(settings.map(|value| format!("-backend-config={value}")));
         let mut args = vec!["init", "-input=false", "-no-color"];
+        args.extend((backend == Backend::None).then_some("-backend=false"));
         if !is_first {
             args.extend(["-reconfigure", "-get=false"]);
         }
@@ -288,12 +310,23 @@ impl<'a> Driver<'a> {
         Ok(self.checkout.read(&self.checkout.in_project(".terraform/terraform.tfstate"))?)
     }
 
-    /// Whether `init` has set up the `local` backend, with its files in their usual place.
-    pub fn is_on_local_copy(&self) -> Result<bool> {
+    /// The `type` and the `config` of the backend that `init` has set up.
+    pub fn backend_record(&self) -> Result<serde_json::Value> {
         let record: serde_json::Value =
             serde_json::from_slice(&self.backend_file()?.unwrap_or_default()).unwrap_or_default();
-        let mut settings = record["backend"]["config"].as_object().into_iter().flatten();
-        Ok(record["backend"]["type"] == "local" && settings.all(|(_, value)| value.is_null()))
+        Ok(record["backend"].clone())
+    }
+
+    /// Whether that is the `local` backend, with its files in their usual place.
+    pub fn is_on_local_copy(&self) -> Result<bool> {
+        let backend = self.backend_record()?;
+        let mut settings = backend["config"].as_object().into_iter().flatten();
+        Ok(backend["type"] == "local" && settings.all(|(_, value)| value.is_null()))
+    }
+
+    /// Those that `init` has chosen.
+    pub async fn providers(&self) -> Result<Vec<Selected>> {
+        Ok(Selected::all_in(&String::from_utf8_lossy(&self.capture(&["version"]).await?)))
     }
 
     /// The state that `init` has set the project up for.

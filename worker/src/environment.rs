@@ -14,8 +14,17 @@ pub type Variables = BTreeMap<String, String>;
 /// Not passed on, whatever the patterns say: Sluice's own secrets, and what would move the
 /// engine's files to where the worker does not look.
 const WITHHELD: [&str; 4] = ["SLUICE_*", "DATABASE_URL", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
-const SECRET_NAMES: [&str; 8] =
-    ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS", "_KEY", "CONN_STR"];
+const SECRET_NAMES: [&str; 9] = [
+    "TF_ENCRYPTION",
+    "SECRET",
+    "TOKEN",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "CREDENTIALS",
+    "_KEY",
+    "CONN_STR",
+];
 
 pub struct Environment {
     common: Variables,

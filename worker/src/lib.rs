@@ -58,6 +58,7 @@ pub struct Worker {
     client: Client,
     sandbox: Sandbox,
     toolchain: Toolchain,
+    conftest: Option<PathBuf>,
     environment: Environment,
     registry_tokens: sluice_plan::Secrets,
     /// Absolute, and the worker's alone.
@@ -94,12 +95,22 @@ impl Worker {
         tools
             .engine_path
             .extend(settings.env.get("PATH").into_iter().flat_map(std::env::split_paths));
+        let conftest = jobs::policies::find_conftest(&tools.engine_path);
         let cli_config =
             tools.cli_config.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
         let registry_tokens = environment::tokens_in_cli_config(&cli_config.unwrap_or_default());
         let toolchain = Toolchain::open(tools, sandbox.clone()).await?;
         let client = Client::new(&settings.server_url)?;
-        Ok(Self { settings, client, sandbox, toolchain, environment, registry_tokens, home })
+        Ok(Self {
+            settings,
+            client,
+            sandbox,
+            toolchain,
+            conftest,
+            environment,
+            registry_tokens,
+            home,
+        })
     }
 
     /// Works until `drain`, and then until the runs under way have ended and are delivered.

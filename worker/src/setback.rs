@@ -9,6 +9,16 @@ pub struct Setback(pub Box<Outcome>);
 
 pub type Result<T> = std::result::Result<T, Setback>;
 
+impl Setback {
+    /// Any other end stays a setback.
+    pub fn into_failure(self) -> Result<Failure> {
+        match *self.0 {
+            Outcome::Failed(failure) => Ok(failure),
+            other => Err(other.into()),
+        }
+    }
+}
+
 impl From<Outcome> for Setback {
     fn from(outcome: Outcome) -> Self {
         Self(Box::new(outcome))

@@ -36,6 +36,8 @@ pub struct Transcript<'a> {
     /// Not masked.
     pub errors: String,
     pub captured: Vec<u8>,
+    /// Of standard output, not masked.
+    pub last_line: String,
     /// Whether the engine has said that it works on a resource.
     pub made_progress: bool,
 }
@@ -52,6 +54,7 @@ impl<'a> Transcript<'a> {
             held_bytes: 0,
             errors: String::new(),
             captured: Vec::new(),
+            last_line: String::new(),
             made_progress: false,
         })
     }
@@ -85,6 +88,9 @@ impl<'a> Transcript<'a> {
                 self.errors.extend([line, "\n"]);
             }
             return self.hold(line);
+        }
+        if !line.is_empty() {
+            line.clone_into(&mut self.last_line);
         }
         let progress = progress_line(line);
         self.made_progress |= progress.is_some();

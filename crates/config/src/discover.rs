@@ -91,6 +91,7 @@ pub fn discover(
         gates: keeper.proposed(&merged, &graph),
         linker: Linker::new((&merged, &graph), (&default, &default_graph)),
         inference: Inference::new(&merged, deleted),
+        wants_reading_code: request.wants_reading_code,
         config_differs: merged.config != target.config,
         proposed: Changes::new(&changed.by_merge_request, globs),
         since_branching: Changes::new(&changed.on_target_since_branching, globs),
@@ -216,7 +217,8 @@ fn add_ad_hoc(merged: &mut Scan, request: &DiscoveryRequest, globs: &Globs) {
 
 /// The names of the projects that are wanted even if unchanged.
 fn wanted<'a>(merged: &'a Scan, request: &'a DiscoveryRequest) -> HashSet<&'a str> {
-    let mut wanted = Vec::new();
+    let is_watched = |it: &&Candidate| request.is_for_drift && !it.settings.drift_disabled;
+    let mut wanted: Vec<_> = merged.projects.iter().filter(is_watched).collect();
     for selector in request.selectors.iter().filter(|selector| selector.is_explicit()) {
         let candidates: Vec<&Candidate> = match selector.names.as_slice() {
             [] => merged.projects.iter().collect(),
@@ -244,6 +246,7 @@ struct Comparison<'a> {
     gates: Vec<Gates>,
     linker: Linker<'a>,
     inference: Inference<'a>,
+    wants_reading_code: bool,
     config_differs: bool,
     proposed: Changes<'a>,
     since_branching: Changes<'a>,
@@ -270,21 +273,23 @@ impl Comparison<'_> {
         warnings.extend(unparsed.into_iter().cloned());
         let gates = self.gates[project.at].clone();
         warnings.extend(self.keeper.deferred(project, &gates));
+        let proposed =
+            self.merged.project(project, self.graph, self.inference.watch(project, &inputs));
+        let established = self.default.counterpart(project).map(|known| Established {
+            project: self.default.project(known, self.default_graph, Watch::default()),
+            gates: self.keeper.inherited(known),
+        });
+        let may_be_encrypted = self.wants_reading_code
+            || proposed.writing_key.is_some()
+            || established.as_ref().is_some_and(|it| it.project.writing_key.is_some());
         Some(Found {
-            project: self.merged.project(
-                project,
-                self.graph,
-                self.inference.watch(project, &inputs),
-            ),
+            project: proposed,
             autoplan: !project.settings.autoplan_disabled,
             affected,
             diverged: self.is_watched(project, &inputs, &self.since_branching),
             stale: self.is_watched(project, &inputs, &self.since_discovery),
-            established: self.default.counterpart(project).map(|known| Established {
-                project: self.default.project(known, self.default_graph, Watch::default()),
-                gates: self.keeper.inherited(known),
-            }),
-            links: self.linker.links(project),
+            established,
+            links: self.linker.links(project, may_be_encrypted.then_some(self.keeper)),
             managed: project.state.is_managed().then(|| self.managed_facts(project)),
             problem: project
                 .problem

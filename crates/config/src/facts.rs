@@ -25,14 +25,14 @@ pub struct Facts {
     pub provider_blocks: Vec<ProviderSetting>,
     /// The local name of each provider that a resource uses, and the line of the first.
     pub used_providers: BTreeMap<String, Option<u32>>,
-    /// The line of each `encryption` block.
-    pub encryption: Vec<Option<u32>>,
+    /// The line and the body of each `encryption` block.
+    pub encryption: Vec<(Option<u32>, Expr)>,
     pub names_registry: bool,
     pub defaults: Vec<(String, Expr)>,
     pub sensitive_variables: Vec<String>,
     pub locals: Vec<(String, Expr)>,
-    /// The line and the body of each `terraform_remote_state`.
-    pub remote_states: Vec<(Option<u32>, Expr)>,
+    /// The name, the line and the body of each `terraform_remote_state`.
+    pub remote_states: Vec<(String, Option<u32>, Expr)>,
     pub mentions: Vec<Mention>,
 }
 
@@ -108,8 +108,8 @@ impl Facts {
                 self.calls.push(Rc::new(body));
             }
             ("resource", [kind, name]) => self.declares.push(format!("{kind}.{name}")),
-            ("data", [kind, _]) if kind == "terraform_remote_state" => {
-                self.remote_states.push((line, body));
+            ("data", [kind, name]) if kind == "terraform_remote_state" => {
+                self.remote_states.push((name.clone(), line, body));
             }
             ("variable", [name]) => {
                 self.defaults
@@ -147,7 +147,7 @@ impl Facts {
                     let line = version_lines.next().and_then(|(_, line)| *line);
                     self.required_versions.extend(value.as_text().map(|text| (line, text.into())));
                 }
-                "encryption" => self.encryption.push(line_of(name)),
+                "encryption" => self.encryption.push((line_of(name), value.clone())),
                 "required_providers" => {
                     let sources =
                         value.fields().filter_map(|(_, needs)| needs.get("source")?.as_text());

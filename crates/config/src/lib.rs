@@ -3,6 +3,7 @@
 
 mod check;
 mod discover;
+mod encryption;
 mod eval;
 mod facts;
 mod files;

@@ -5,8 +5,12 @@ use std::collections::BTreeMap;
 
 use sluice_model::discovery::{Links, Reader};
 use sluice_model::engine::Declared;
+use sluice_model::operation::{ReadingBlock, ReadingCode};
+use sluice_model::project::Watch;
 
+use crate::gates::Gatekeeper;
 use crate::graph::Graph;
+use crate::paths;
 use crate::scan::{Candidate, Scan};
 
 pub struct Linker<'a> {
@@ -31,6 +35,27 @@ impl<'a> Side<'a> {
         self.graph.nodes[project.at].readers.iter().map(|&at| &scan.projects[at])
     }
 
+    /// `None` if `reader` only depends on `read`.
+    fn code(
+        &self,
+        reader: &Candidate,
+        read: &Candidate,
+        keeper: &Gatekeeper,
+    ) -> Option<Box<ReadingCode>> {
+        let reads = &self.graph.nodes[reader.at].reads;
+        let first = reads.partition_point(|(at, ..)| *at < read.at);
+        let block = |(_, file, name): &(_, &str, String)| ReadingBlock {
+            dir: paths::parent(file).to_owned(),
+            name: name.clone(),
+        };
+        let blocks =
+            Vec::from_iter(reads[first..].iter().take_while(|it| it.0 == read.at).map(block));
+        (!blocks.is_empty()).then(|| {
+            let project = self.scan.project(reader, self.graph, Watch::default());
+            Box::new(ReadingCode { project, pool: keeper.inherited(reader).pool, blocks })
+        })
+    }
+
     fn declared(&self, project: &Candidate) -> Option<Declared> {
         let read = || sluice_choice::declared(&self.scan.engine_wish(project));
         self.declared[project.at].get_or_init(read).clone()
@@ -42,16 +67,20 @@ impl<'a> Linker<'a> {
         Self { merged: Side::new(merged), default: Side::new(default) }
     }
 
-    pub fn links(&self, project: &Candidate) -> Links {
+    /// With a `keeper`, the default branch's readers come with their code.
+    pub fn links(&self, project: &Candidate, keeper: Option<&Gatekeeper>) -> Links {
         let Self { merged, default } = self;
         // A name can pass to another state, and it is the state that is read.
         let former = |project: &Candidate| {
             default.scan.with_state(&project.state).or_else(|| default.scan.counterpart(project))
         };
-        let mut readers = BTreeMap::new();
-        for old in former(project).into_iter().flat_map(|known| default.readers(known)) {
-            let id = &merged.scan.with_state(&old.state).unwrap_or(old).id;
-            readers.insert(id, (&old.state, default.declared(old)));
+        let (mut readers, mut code) = (BTreeMap::new(), BTreeMap::new());
+        if let Some(known) = former(project) {
+            for old in default.readers(known) {
+                let id = &merged.scan.with_state(&old.state).unwrap_or(old).id;
+                readers.insert(id, (&old.state, default.declared(old)));
+                code.extend(keeper.and_then(|it| default.code(old, known, it)).map(|it| (id, it)));
+            }
         }
         for new in merged.readers(project) {
             let declared =
@@ -63,6 +92,7 @@ impl<'a> Linker<'a> {
             id: id.clone(),
             state: state.key.clone(),
             declared,
+            code: code.remove(id),
         });
         Links {
             group: merged.graph.nodes[project.at].group,

@@ -7,6 +7,7 @@ use sluice_model::engine::{Engine, EngineWish};
 use sluice_model::limits::CONFIG_BYTES;
 use sluice_model::project::{Project, Watch};
 
+use crate::encryption::writing_key;
 use crate::graph::Graph;
 use crate::scan::{Candidate, Scan};
 use crate::{index, module, paths};
@@ -29,6 +30,7 @@ impl Scan<'_> {
             engine: self.engine_wish(project),
             watch,
             reads: graph.nodes[project.at].siblings.clone(),
+            writing_key: writing_key(&self.modules[project.id.dir.as_str()]),
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{inputs, paths};
 const CALL_DEPTH: usize = 32;
 
 pub struct Read<'t> {
+    pub name: String,
     pub file: &'t str,
     pub line: Option<u32>,
     /// `None` if only the engine could tell.
@@ -74,11 +75,16 @@ impl<'a> Walk<'_, 'a, '_> {
         scope.variables.extend(arguments);
 
         for file in &module.files {
-            for (line, block) in &file.facts.remote_states {
+            for (name, line, block) in &file.facts.remote_states {
                 for each in self.instances(&scope, block) {
                     scope.each = each;
                     let source = read_by(&scope, block);
-                    self.found.push(Read { file: file.path, line: *line, source });
+                    self.found.push(Read {
+                        name: name.clone(),
+                        file: file.path,
+                        line: *line,
+                        source,
+                    });
                 }
             }
         }

@@ -172,7 +172,7 @@ impl<'t> Survey<'t> {
                 .filter(|it| it.trim_end_matches(".json").ends_with(".tofu"))
                 .collect(),
             encryption: (module.files.iter())
-                .find_map(|file| Some(Place::new(file.path, *file.facts.encryption.first()?))),
+                .find_map(|file| Some(Place::new(file.path, file.facts.encryption.first()?.0))),
             unparsed: module.unparsed.clone(),
         }
     }

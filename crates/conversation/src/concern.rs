@@ -18,6 +18,8 @@ pub enum ConcernKind {
     CannotSwitch,
     Difference,
     PlanFailed,
+    PolicyFailed,
+    OperationBlocked,
     ReadyToApply,
     ReadyToMerge,
 }
@@ -32,6 +34,8 @@ impl ConcernKind {
             Self::CannotSwitch => "Cannot switch",
             Self::Difference => "Rehearsal differs",
             Self::PlanFailed => "Plan failed",
+            Self::PolicyFailed => "Policy not met",
+            Self::OperationBlocked => "State work not ready",
             Self::ReadyToApply => "Ready to apply",
             Self::ReadyToMerge => "Ready to merge",
         }
@@ -48,7 +52,8 @@ impl ConcernKind {
                 "Comment `sluice apply` on it, or `sluice unlock` to give it up."
             }
             Self::ClosedInSwitchover => "Reopen and merge it, or comment `sluice rollback`.",
-            Self::CannotSwitch => "Sluice's comment names the fix.",
+            Self::CannotSwitch | Self::OperationBlocked => "Sluice's comment names the fix.",
+            Self::PolicyFailed => "Push a fix, or have an owner comment `sluice approve_policies`.",
             Self::Difference => {
                 "Push a fix, or read the difference and comment `sluice accept -p NAME`."
             }
@@ -124,8 +129,13 @@ impl Conversation {
                 more_projects: 0,
                 run: Some(run),
             }),
+            among(PolicyFailed, &Entry::fails_a_policy),
+            among(OperationBlocked, &|it| it.trial().is_some_and(|trial| trial.is_blocked())),
             among(ReadyToApply, &|it| {
-                is_at_rest && matches!(it.phase, Phase::Planned(_)) && !it.awaits_merge()
+                is_at_rest
+                    && matches!(it.phase, Phase::Planned(_))
+                    && !it.awaits_merge()
+                    && !it.is_barred()
             }),
             among(ReadyToMerge, &|it| {
                 (is_done && matches!(it.phase, Phase::Applied { .. }))

@@ -34,7 +34,8 @@ impl Entry {
         };
         (self.gates.wants_cross_check()
             && plan.release.engine == Engine::Embedded
-            && plan.rehearsed.is_none())
+            && plan.rehearsed.is_none()
+            && plan.trial.is_none())
         .then_some(plan)
     }
 

@@ -9,12 +9,16 @@ pub mod command;
 pub mod concern;
 mod cross_check;
 mod cutover;
+pub mod drift;
 pub mod line;
 pub mod locks;
 mod markup;
+mod operation;
 mod record;
+mod scrutiny;
 mod sequence;
 mod statuses;
+mod testing;
 #[cfg(test)]
 mod tests;
 mod turn;

@@ -8,6 +8,7 @@ use sluice_model::discovery::{Established, Links, Problem};
 use sluice_model::engine::Release;
 use sluice_model::forge::{CommitStatus, MergeRequest, MrState, Sha};
 use sluice_model::gates::{Gates, Requirement};
+use sluice_model::operation::Operation;
 use sluice_model::order::Needs;
 use sluice_model::plan::Changes;
 use sluice_model::project::{Project, ProjectRef, Selector};
@@ -21,6 +22,9 @@ use crate::cross_check::{CrossChecking, Finding};
 use crate::cutover::{Cutover, Digests, Rehearsed};
 use crate::line::Hold;
 use crate::locks::Peer;
+use crate::operation::Trial;
+use crate::scrutiny::Reviewed;
+use crate::testing::Testing;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
@@ -41,6 +45,12 @@ pub struct Conversation {
     /// The projects that an apply of this merge request has changed, at any head.
     #[serde(default)]
     pub(crate) applied: BTreeSet<Touched>,
+    /// The `writing_key` of the code that it last wrote each state with.
+    #[serde(default)]
+    pub(crate) written_with: BTreeMap<StateKey, Option<String>>,
+    /// By project name.
+    #[serde(default)]
+    pub(crate) tests: BTreeMap<String, Testing>,
     #[serde(default)]
     pub(crate) interruptions: Vec<Interruption>,
     /// The projects of applies that an admin has declared dead, by run, in case one comes back.
@@ -149,6 +159,8 @@ impl DiscoveryState {
 pub(crate) struct PlanOrder {
     pub selector: Selector,
     pub args: Vec<String>,
+    #[serde(default)]
+    pub operation: Option<Operation>,
     /// What a later `cancel` or `unlock` has taken out.
     pub except: Vec<Selector>,
 }
@@ -196,6 +208,12 @@ pub(crate) struct Entry {
     /// The last one that was begun. It may be of an earlier plan.
     #[serde(default)]
     pub cross_check: Option<CrossChecking>,
+    /// What is rehearsed in place of a plan.
+    #[serde(default)]
+    pub operation: Option<Operation>,
+    /// The run of its last whole plan, unless that was empty or has been applied.
+    #[serde(default)]
+    pub previous: Option<Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,6 +278,28 @@ pub(crate) struct SavedPlan {
     pub is_partial: bool,
     /// In a switchover, whose `changes` are none.
     pub rehearsed: Option<Rehearsed>,
+    /// Of an operation on the state, whose `changes` are none too.
+    #[serde(default)]
+    pub trial: Option<Trial>,
+    #[serde(default)]
+    pub reviewed: Reviewed,
+}
+
+impl SavedPlan {
+    /// With no changes.
+    pub fn new(run: Uuid, source: Source, release: Release) -> Self {
+        let (changes, reviewed) = Default::default();
+        Self {
+            run,
+            source,
+            release,
+            changes,
+            is_partial: false,
+            rehearsed: None,
+            trial: None,
+            reviewed,
+        }
+    }
 }
 
 /// An apply that did not come to an orderly end.
@@ -362,9 +402,16 @@ impl Entry {
         )
     }
 
-    /// A cutover always comes before the merge.
+    /// A cutover or a new key always comes before the merge, which may drop the old one.
     pub fn applies_after_merge(&self) -> bool {
-        self.gates.after_merge && self.route.is_none()
+        self.gates.after_merge && self.route.is_none() && !self.is_encrypting()
+    }
+
+    /// Whether something in its plan or rehearsal keeps any `apply` from taking it.
+    pub fn is_barred(&self) -> bool {
+        self.is_disputed()
+            || self.fails_a_policy()
+            || self.trial().is_some_and(|trial| trial.is_blocked() || trial.is_checking())
     }
 
     /// Whether the merge would apply it.
@@ -372,7 +419,7 @@ impl Entry {
         self.applies_after_merge()
             && matches!(self.phase, Phase::Planned(_))
             && !is_partial(&self.args)
-            && !self.is_disputed()
+            && !self.is_barred()
     }
 
     pub fn void(&mut self, why: Outdated) {
@@ -397,6 +444,8 @@ impl Conversation {
             discovery: DiscoveryState::default(),
             entries: BTreeMap::new(),
             applied: BTreeSet::new(),
+            written_with: BTreeMap::new(),
+            tests: BTreeMap::new(),
             interruptions: Vec::new(),
             written_off: BTreeMap::new(),
             waiting_for: BTreeMap::new(),
@@ -533,6 +582,8 @@ impl Conversation {
                 self.entries.values().filter_map(|entry| entry.cross_check_with(Finding::Pending)),
             )
             .chain(self.cutovers.values().filter_map(|cutover| Some(cutover.job?.run)))
+            .chain(self.key_checks_at(None).map(|check| check.run))
+            .chain(self.tests.values().filter(|it| it.is_live()).map(|it| it.run))
             .collect()
     }
 }

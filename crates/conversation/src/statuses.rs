@@ -49,6 +49,10 @@ fn plan_verdict(talk: &Conversation, world: &World) -> Verdict {
         (StatusState::Failure, format!("{} could not be planned", count(failed.len(), "project")))
     } else if talk.entries.values().any(Entry::is_disputed) {
         (StatusState::Failure, "OpenTofu does not confirm a plan: see Sluice's comment".to_owned())
+    } else if talk.entries.values().any(Entry::fails_a_policy) {
+        (StatusState::Failure, "A plan does not pass the policies: see Sluice's comment".to_owned())
+    } else if talk.entries.values().any(Entry::is_barred) {
+        (StatusState::Pending, "Work on a state is not ready: see Sluice's comment".to_owned())
     } else if !talk.strays().is_empty() || !talk.hindrances.is_empty() {
         (StatusState::Failure, "Cannot switch: see Sluice's comment".to_owned())
     } else if talk.entries.values().any(|entry| talk.awaits_acceptance(entry)) {
@@ -64,7 +68,7 @@ fn plan_verdict(talk: &Conversation, world: &World) -> Verdict {
         )
     } else if talk.entries.is_empty() {
         (StatusState::Success, "No project is affected".to_owned())
-    } else if talk.is_switchover() {
+    } else if talk.is_switchover() || talk.entries.values().all(|entry| entry.trial().is_some()) {
         (StatusState::Success, format!("Rehearsed {}", count(talk.entries.len(), "project")))
     } else {
         let plans = talk.entries.values().filter_map(|entry| entry.phase.plan());

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::engine::{Declared, Release};
 use crate::gates::{Gates, RepoRules};
+use crate::operation::ReadingCode;
 use crate::order::Needs;
 use crate::project::{Project, ProjectRef, Selector};
 use crate::state::StateKey;
@@ -56,6 +57,20 @@ pub struct DiscoveryRequest {
     pub selectors: Vec<Selector>,
     /// Projects that are wanted even if unchanged, if they still exist.
     pub keep: Vec<ProjectRef>,
+    /// Whether readers come with their code even if what they read has no `encryption` block.
+    #[serde(default)]
+    pub wants_reading_code: bool,
+    /// Whether every project that is checked for drift is wanted.
+    #[serde(default)]
+    pub is_for_drift: bool,
+}
+
+impl DiscoveryRequest {
+    /// For the projects that have changed, and no others.
+    pub fn new(repo: Uuid, rules: RepoRules) -> Self {
+        let (selectors, keep) = Default::default();
+        Self { repo, rules, selectors, keep, wants_reading_code: false, is_for_drift: false }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +147,9 @@ pub struct Reader {
     pub state: Option<StateKey>,
     /// On the default branch, if it is there.
     pub declared: Option<Declared>,
+    /// Only where the state that it reads may be encrypted.
+    #[serde(default)]
+    pub code: Option<Box<ReadingCode>>,
 }
 
 /// What tells a project that is new from one that has lost its state.

@@ -1,9 +1,12 @@
 //! What a project must pass before it is applied, and the operator's rules for a repository.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::PolicySet;
+use crate::review::Protection;
 use crate::text::wildcard_match;
 
 pub const DEFAULT_POOL: &str = "default";
@@ -35,6 +38,9 @@ pub struct Gates {
     pub after_merge: bool,
     #[serde(default)]
     pub cross_check: CrossCheck,
+    /// Patterns of the addresses that only an `apply` which names them may destroy.
+    #[serde(default)]
+    pub protect: BTreeSet<String>,
 }
 
 /// Whether OpenTofu must agree with a plan of the embedded engine. The stricter sorts later.
@@ -55,6 +61,7 @@ impl Default for Gates {
             pool: DEFAULT_POOL.to_owned(),
             after_merge: false,
             cross_check: CrossCheck::default(),
+            protect: BTreeSet::new(),
         }
     }
 }
@@ -69,12 +76,17 @@ impl Gates {
             || (self.cross_check == CrossCheck::InProduction && self.is_production())
     }
 
+    pub fn protection(&self) -> Protection {
+        Protection { patterns: self.protect.clone(), covers_data: self.is_production() }
+    }
+
     /// These gates, and whatever in `other` is stricter. Pools have no order, so this one's stays.
     pub fn tightened_by(mut self, other: &Self) -> Self {
         self.stage = self.stage.max(other.stage.clone());
         self.requirements.extend(&other.requirements);
         self.after_merge |= other.after_merge;
         self.cross_check = self.cross_check.max(other.cross_check);
+        self.protect.extend(other.protect.iter().cloned());
         self
     }
 }
@@ -98,6 +110,10 @@ pub struct RepoRules {
     /// `host/owner/repo` patterns of repositories that may be fetched as modules; `None` allows
     /// those of the same top-level owner.
     pub module_repos: Option<Vec<String>>,
+    pub protect: BTreeSet<String>,
+    pub policy_sets: Vec<PolicySet>,
+    /// How often the default branch is planned, to find drift.
+    pub drift_interval: Option<Duration>,
 }
 
 impl Default for RepoRules {
@@ -111,6 +127,9 @@ impl Default for RepoRules {
             automerge: false,
             apply_branches: Vec::new(),
             module_repos: None,
+            protect: BTreeSet::new(),
+            policy_sets: Vec::new(),
+            drift_interval: None,
         }
     }
 }

@@ -3,14 +3,19 @@
 //! Most of these types are stored as JSON or cross the worker API. A new field needs a default,
 //! and no field or variant is ever renamed.
 
+pub mod address;
 pub mod discovery;
 pub mod engine;
 pub mod forge;
 pub mod gates;
 pub mod limits;
+pub mod modules;
+pub mod operation;
 pub mod order;
 pub mod plan;
+pub mod policy;
 pub mod project;
+pub mod review;
 pub mod run;
 pub mod state;
 pub mod switch;

@@ -10,3 +10,5 @@ pub const LOG_BYTES: usize = 100 * MB;
 /// A saved plan and the files that it left, compressed.
 pub const ARCHIVE_BYTES: usize = 1024 * MB;
 pub const PLAN_JSON_BYTES: usize = 1024 * MB;
+/// The files of one policy set.
+pub const POLICY_BYTES: usize = 16 * MB;

@@ -29,6 +29,9 @@ pub struct Project {
     pub engine: EngineWish,
     pub watch: Watch,
     pub reads: Vec<SiblingRead>,
+    /// A digest of the code that says how its state is encrypted. `None` if it is not.
+    #[serde(default)]
+    pub writing_key: Option<String>,
 }
 
 /// Which changed files touch a project: ordered patterns from the repository's root.

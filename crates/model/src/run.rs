@@ -7,8 +7,10 @@ use crate::Time;
 use crate::discovery::{Discovery, DiscoveryRequest, Problem};
 use crate::engine::Release;
 use crate::forge::Sha;
+use crate::operation::{DryRun, Operation, OperationTask, ReadingBlock};
 use crate::plan::PlanSummary;
 use crate::project::Project;
+use crate::review::{ProviderVersions, Review, Scrutiny};
 use crate::state::StateKey;
 use crate::switch::{Landing, Rehearsal, Switch, SwitchAction, SwitchTask};
 
@@ -18,9 +20,9 @@ pub enum RunKind {
     Discover,
     /// Runs `init` to learn which state a backend that is not literal points at.
     Locate,
-    /// In a switchover, the rehearsal.
+    /// Also the rehearsal of a switchover, or of an operation on a state.
     Plan,
-    /// In a switchover, the cutover.
+    /// Also a cutover, or an operation on a state.
     Apply,
     /// Frees the backend's own lock after an interrupted apply.
     Unlock,
@@ -30,6 +32,12 @@ pub enum RunKind {
     /// Has OpenTofu plan what the embedded engine has.
     #[serde(rename = "cross-check")]
     CrossCheck,
+    /// Has a reader open a state as it is about to be encrypted.
+    #[serde(rename = "key-check")]
+    KeyCheck,
+    /// Plans the default branch.
+    Drift,
+    Test,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +91,8 @@ pub enum Task {
     Unlock(UnlockTask),
     Switch(Box<SwitchTask>),
     CrossCheck(CrossCheckTask),
+    Operate(Box<OperationTask>),
+    Test(TestTask),
 }
 
 impl Task {
@@ -90,8 +100,13 @@ impl Task {
         match self {
             Self::Discover(_) => RunKind::Discover,
             Self::Locate(_) => RunKind::Locate,
-            Self::Plan(_) => RunKind::Plan,
-            Self::Apply(_) => RunKind::Apply,
+            Self::Plan(task) => match task.purpose {
+                Purpose::Change | Purpose::Operation(_) | Purpose::Rekey => RunKind::Plan,
+                Purpose::KeyCheck { .. } => RunKind::KeyCheck,
+                Purpose::Drift => RunKind::Drift,
+            },
+            Self::Apply(_) | Self::Operate(_) => RunKind::Apply,
+            Self::Test(_) => RunKind::Test,
             Self::Unlock(_) => RunKind::Unlock,
             Self::CrossCheck(_) => RunKind::CrossCheck,
             Self::Switch(task) => match task.action {
@@ -108,6 +123,7 @@ impl Task {
             Self::Apply(ApplyTask { release, .. }) | Self::Unlock(UnlockTask { release, .. }) => {
                 Some(release)
             }
+            Self::Operate(task) => Some(&task.release),
             Self::Switch(task) => Some(match task.action {
                 SwitchAction::RollBack { .. } => &task.switch.route.from,
                 _ => &task.switch.route.to,
@@ -122,9 +138,18 @@ impl Task {
             Self::Locate(on)
             | Self::Apply(ApplyTask { on, .. })
             | Self::CrossCheck(CrossCheckTask { on, .. })
+            | Self::Test(TestTask { on, .. })
             | Self::Unlock(UnlockTask { on, .. }) => Some(on),
+            Self::Operate(task) => Some(&task.on),
             Self::Plan(task) => Some(&task.on),
             Self::Switch(task) => Some(&task.switch.on),
+        }
+    }
+
+    pub fn refs(&self) -> &Refs {
+        match self {
+            Self::Discover(task) => &task.refs,
+            task => &task.project().expect("every other task has a project").source.refs,
         }
     }
 
@@ -133,8 +158,32 @@ impl Task {
         match self {
             Self::Apply(task) => Some(task.plan),
             Self::CrossCheck(task) => task.plan,
+            Self::Plan(task) => match task.purpose {
+                Purpose::KeyCheck { rehearsal, .. } => Some(rehearsal),
+                _ => None,
+            },
             _ => None,
         }
+    }
+
+    pub fn writes_state(&self) -> bool {
+        matches!(self, Self::Apply(_) | Self::Switch(_) | Self::Operate(_))
+    }
+
+    /// Whether it changes the real world, and so is never run twice nor cut short lightly.
+    pub fn must_begin(&self) -> bool {
+        self.writes_state() || matches!(self, Self::Test(_))
+    }
+
+    /// The run under which its backup is kept, if it may have one. `own` is its own.
+    pub fn backup(&self, own: Uuid) -> Option<Uuid> {
+        let is_operation = match self {
+            Self::Plan(task) => {
+                matches!(task.purpose, Purpose::Operation(Operation::HandOver { .. }))
+            }
+            task => matches!(task, Self::Operate(_)),
+        };
+        self.switch().map(|switch| switch.cutover).or(is_operation.then_some(own))
     }
 
     /// The project as the default branch has it, if the run may need that.
@@ -188,6 +237,53 @@ pub struct PlanTask {
     pub switched: Option<Switch>,
     /// Those of the project's readers whose release is certain, by name.
     pub readers: Vec<(String, Release)>,
+    #[serde(default)]
+    pub purpose: Purpose,
+    #[serde(default)]
+    pub scrutiny: Scrutiny,
+}
+
+impl PlanTask {
+    /// Of code that is on the default branch, to look at and never to apply.
+    pub fn of_default_branch(on: ProjectTask, recorded: Option<Release>, purpose: Purpose) -> Self {
+        Self {
+            established: Some(on.project.clone()),
+            on,
+            args: Vec::new(),
+            recorded,
+            may_switch: false,
+            switched: None,
+            readers: Vec::new(),
+            purpose,
+            scrutiny: Scrutiny::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Change,
+    Operation(Operation),
+    /// The code names another key than the state was last written with. Unless there is no state to
+    /// encrypt, that is [`Operation::Encrypt`].
+    Rekey,
+    /// `blocks` are pointed at the sample of a state that `rehearsal` has saved.
+    KeyCheck {
+        rehearsal: Uuid,
+        blocks: Vec<ReadingBlock>,
+    },
+    Drift,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TestTask {
+    pub on: ProjectTask,
+    /// Of the project's plan.
+    pub release: Release,
+    pub gates_blob: Option<Sha>,
+    pub is_merged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -200,6 +296,9 @@ pub struct ApplyTask {
     pub gates_blob: Option<Sha>,
     /// If so, the target branch must now hold what was planned.
     pub is_merged: bool,
+    /// To put on record.
+    #[serde(default)]
+    pub providers: ProviderVersions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -239,8 +338,16 @@ pub enum Outcome {
     Planned {
         release: Release,
         summary: PlanSummary,
+        #[serde(default)]
+        review: Box<Review>,
     },
     Applied,
+    Tried(Box<DryRun>),
+    KeyHeld,
+    /// None has failed.
+    Tested {
+        passed: usize,
+    },
     /// With the first few of them.
     CrossChecked {
         release: Release,
@@ -271,6 +378,9 @@ impl Outcome {
             | Self::Located(_)
             | Self::Planned { .. }
             | Self::Applied
+            | Self::Tried(_)
+            | Self::KeyHeld
+            | Self::Tested { .. }
             | Self::CrossChecked { total: 0, .. }
             | Self::Rehearsed(_)
             | Self::Switched(Landing { failure: None, .. })

@@ -89,6 +89,9 @@ struct StateFile<'a> {
     lineage: String,
     terraform_version: Option<String>,
     encrypted_data: Option<IgnoredAny>,
+    /// Of an encrypted one, by key provider.
+    #[serde(default)]
+    meta: BTreeMap<String, IgnoredAny>,
     #[serde(default)]
     resources: Vec<Resource>,
     #[serde(borrow)]
@@ -173,9 +176,19 @@ impl StateHeader {
     }
 }
 
-/// A state file with the outputs of `bytes` and nothing else, for `terraform_remote_state`.
+/// The names of the key providers that `bytes` are encrypted with. `None` if they are in clear.
+pub fn key_providers(bytes: &[u8]) -> Result<Option<Vec<String>>, InvalidState> {
+    let file = StateFile::parse(bytes)?;
+    Ok(file.encrypted_data.map(|_| file.meta.into_keys().collect()))
+}
+
+/// A state file with the outputs of `bytes` and nothing else, for `terraform_remote_state`. An
+/// encrypted one stays whole, and only a reader with its key can open it.
 pub fn outputs_only(bytes: &[u8]) -> Result<Vec<u8>, InvalidState> {
     let file = StateFile::parse(bytes)?;
+    if file.encrypted_data.is_some() {
+        return Ok(bytes.to_vec());
+    }
     let root = file.modules.iter().find(|module| module.path.len() == 1);
     // Raw, so that a number keeps every digit.
     let outputs = root.map_or(file.outputs, |root| root.outputs).map_or("{}", RawValue::get);

@@ -139,6 +139,10 @@ impl Change {
         self.verb != Verb::NoOp || self.moved_from.is_some() || self.importing.is_some()
     }
 
+    pub fn destroys(&self) -> bool {
+        self.verb == Verb::Delete || (self.verb.replaces() && self.verb != Verb::ForgetThenCreate)
+    }
+
     pub fn has_secret_to_come(&self) -> bool {
         self.after.any(&|value| value.is_sensitive() && value.any(&Value::is_unknown))
     }

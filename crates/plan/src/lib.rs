@@ -5,6 +5,7 @@
 //! gathered as [`Secrets`], and a [`Masker`] hides them by value, in summaries and logs alike.
 
 mod change;
+mod data_types;
 mod diff;
 mod difference;
 mod digest;
@@ -16,7 +17,9 @@ mod old_outputs;
 mod old_plan;
 mod paths;
 mod plan;
+pub mod pulumi;
 mod remote;
+mod review;
 mod schemas;
 mod secret_names;
 mod secrets;
@@ -31,6 +34,7 @@ pub use log::{LineSplitter, error_excerpt, progress_line};
 pub use mask::Masker;
 pub use plan::Plan;
 pub use remote::RemoteRead;
+pub use review::Background;
 pub use schemas::Schemas;
 pub use secrets::Secrets;
 pub use snapshot::Snapshot;
@@ -68,6 +72,18 @@ pub enum Error {
         "the engine failed before it finished the plan; fix the errors in its output and plan again"
     )]
     Errored,
+}
+
+impl Error {
+    /// For a document that no engine has printed, as a clause.
+    fn fault_of_json(&self) -> String {
+        match self {
+            Self::Malformed { problem, line, column } => {
+                format!("its JSON {problem} at line {line}, column {column}")
+            }
+            _ => format!("its JSON nests over {} levels deep", format::MAX_DEPTH),
+        }
+    }
 }
 
 impl From<serde_json::Error> for Error {

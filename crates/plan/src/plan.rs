@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use sluice_model::plan::PlanSummary;
+use sluice_model::review::Review;
 use sluice_model::run::Disagreement;
 use sluice_model::switch::Difference;
 
@@ -13,8 +14,8 @@ use crate::old_outputs::{self, PlannedOutputs};
 use crate::paths::Paths;
 use crate::secrets::may_mark;
 use crate::text::{clip, visible};
-use crate::{Error, Masker, RemoteRead, Schemas, Secrets, Snapshot};
-use crate::{difference, disagreement, format, old_plan, summary};
+use crate::{Background, Error, Masker, RemoteRead, Schemas, Secrets, Snapshot};
+use crate::{difference, disagreement, format, old_plan, review, summary};
 
 /// What `show` prints of a plan file: JSON, or text under Terraform 0.11.
 #[derive(Default)]
@@ -27,6 +28,7 @@ pub struct Plan {
     pub(crate) refresh_only: bool,
     /// The engine itself says that there is something to apply.
     pub(crate) applyable: bool,
+    pub(crate) knows_moved_blocks: bool,
     secrets: Secrets,
     remote_reads: Vec<RemoteRead>,
     needs_schemas: bool,
@@ -75,6 +77,7 @@ impl Plan {
             refresh_only: source.resource_changes.iter().all(|change| change.mode != "managed")
                 && source.applyable != Some(false),
             applyable: source.applyable == Some(true),
+            knows_moved_blocks: engine_version.is_none_or(|version| version >= (1, 1)),
             needs_schemas: engine_version.is_some_and(|version| version < (1, 5)),
             ..Self::default()
         };
@@ -213,6 +216,11 @@ impl Plan {
     /// time, is empty although the engine exits with 2.
     pub fn summary(&self, masker: &Masker) -> PlanSummary {
         summary::summarise(self, masker, Limits::COMMENT)
+    }
+
+    /// All but the policies.
+    pub fn review(&self, masker: &Masker, background: Background) -> Review {
+        review::of(self, masker, background)
     }
 
     /// For a terminal or a log: as in a comment, with no diff cut short.

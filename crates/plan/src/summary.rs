@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use sluice_model::address::Address;
 use sluice_model::plan::{Action, Changes, PlanSummary, ResourceChange};
 
 use crate::change::{Change, Verb};
@@ -122,7 +123,7 @@ fn drifted(plan: &Plan, drift: &Change, masker: &Masker, limits: Limits) -> Opti
     let after = if plan.refresh_only {
         after
     } else {
-        let names = [drift.address.as_str(), without_key(&drift.address)];
+        let names = [drift.address.as_str(), Address::of(&drift.address).block];
         let mut value = before.clone();
         for paths in names.into_iter().filter_map(|name| plan.relevant.get(name)) {
             paths.copy(after, &mut value);
@@ -141,16 +142,7 @@ fn drifted(plan: &Plan, drift: &Change, masker: &Masker, limits: Limits) -> Opti
     Some(ResourceChange { address, action, reason: None, diff })
 }
 
-/// The resource that an instance belongs to.
-fn without_key(address: &str) -> &str {
-    let opening = if address.ends_with("\"]") { "[\"" } else { "[" };
-    match address.rsplit_once(opening) {
-        Some((resource, _)) if address.ends_with(']') => resource,
-        _ => address,
-    }
-}
-
-fn address(change: &Change, masker: &Masker) -> String {
+pub fn address(change: &Change, masker: &Masker) -> String {
     match change.deposed.as_deref() {
         Some("") => shown(&format!("{} (deposed object)", change.address), masker),
         Some(key) => shown(&format!("{} (deposed object {key})", change.address), masker),
@@ -179,7 +171,7 @@ fn origin(change: &Change, masker: &Masker) -> impl Iterator<Item = String> {
 }
 
 /// Shown outside a code block, so of the plan's own text it holds only attribute names.
-fn reason(change: &Change) -> Option<String> {
+pub fn reason(change: &Change) -> Option<String> {
     if change.deposed.is_some() {
         return Some("it is left over from a replacement that failed".to_owned());
     }

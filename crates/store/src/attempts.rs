@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sluice_conversation::{Message, Urgency};
 use sluice_model::engine::Release;
-use sluice_model::run::{Outcome, Task};
+use sluice_model::run::{Outcome, RunKind, Task};
 use sluice_model::switch::SwitchAction;
 use sqlx::types::Json;
 use uuid::Uuid;
@@ -61,6 +61,9 @@ impl Store {
 
     /// Renews the lease, and tells whether the worker should stop.
     pub async fn heartbeat(&self, attempt: &Attempt, lease: Duration) -> Result<bool> {
+        if attempt.task.kind() == RunKind::Drift {
+            self.yield_to_people(attempt).await?;
+        }
         let stop: Option<bool> = sqlx::query_scalar(
             "update runs set lease_until = now() + $3 * interval '1 second'
              where id = $1 and token_digest = $2 and status in ('running', 'interrupted')
@@ -72,6 +75,22 @@ impl Store {
         .fetch_optional(&self.pool)
         .await?;
         Ok(stop.unwrap_or(true))
+    }
+
+    /// Puts a check for drift back into the queue if anyone's run lacks a worker.
+    async fn yield_to_people(&self, attempt: &Attempt) -> Result<()> {
+        sqlx::query(
+            "update runs r set status = 'queued', token_digest = null, module_token_digest = null
+             where id = $1 and token_digest = $2 and status = 'running' and exists (
+                 select from claimable_runs c
+                 where c.pool = r.pool and c.priority < r.priority and c.not_before < now() - interval '0.5 seconds'
+             )",
+        )
+        .bind(attempt.run)
+        .bind(&attempt.token_digest)
+        .execute(&self.pool)
+        .await?;
+        Ok(())
     }
 
     pub async fn revoke_module_token(&self, attempt: &Attempt) -> Result<()> {
@@ -91,6 +110,8 @@ impl Store {
         // A recovery or a rollback takes the state as it finds it.
         let expected = match &attempt.task {
             Task::Apply(task) => Some(&task.release),
+            Task::Operate(task) => Some(&task.release),
+            Task::Test(_) => return self.begin_test(attempt).await,
             Task::Switch(task) => matches!(task.action, SwitchAction::CutOver { .. })
                 .then_some(&task.switch.route.from),
             _ => return Ok(false),
@@ -127,6 +148,21 @@ impl Store {
         Ok(true)
     }
 
+    /// Tests write no state, so they need no lock.
+    async fn begin_test(&self, attempt: &Attempt) -> Result<bool> {
+        let begin = sqlx::query(
+            "update runs set begun_at = coalesce(begun_at, now())
+             where id = $1 and token_digest = $2 and status = 'running'",
+        );
+        Ok(begin
+            .bind(attempt.run)
+            .bind(&attempt.token_digest)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
+            > 0)
+    }
+
     /// Stores the first report of a live attempt, and drops any other.
     pub async fn report(&self, attempt: &Attempt, outcome: &Outcome) -> Result<()> {
         let mut tx = self.pool.begin().await?;
@@ -156,6 +192,10 @@ impl Store {
         if let (Outcome::Switched(landing), Some(switch)) = (outcome, attempt.task.switch()) {
             switchovers::record(&mut *tx, run, switch.route.on(landing.side)).await?;
         }
+        if let (Outcome::Applied, Task::Apply(task)) = (outcome, &attempt.task) {
+            let record = "update states set providers = $2::json where id = (select state_id from runs where id = $1)";
+            sqlx::query(record).bind(run).bind(json(&task.providers)?).execute(&mut *tx).await?;
+        }
         // A run on the same state may have been waiting for this one.
         Topic::Runs.notify(&mut *tx).await?;
         Ok(tx.commit().await?)
@@ -169,10 +209,11 @@ impl Store {
         outcome: &Outcome,
     ) -> Result<()> {
         let (release, changes) = match outcome {
-            Outcome::Planned { release, summary } => {
+            Outcome::Planned { release, summary, .. } => {
                 (Some(json(release)?), Some(json(&summary.changes)?))
             }
             Outcome::Rehearsed(rehearsal) => (Some(json(&rehearsal.route.to)?), None),
+            Outcome::Tried(dry_run) => (Some(json(&dry_run.release)?), None),
             _ => (None, None),
         };
         sqlx::query(
@@ -208,18 +249,18 @@ impl Store {
 }
 
 async fn postpone(tx: &mut Tx, run: Uuid, mr: Uuid, why: &str) -> Result<()> {
-    let attempts: i32 = sqlx::query_scalar(
+    let (attempts, has_board): (i32, bool) = sqlx::query_as(
         "update runs
          set status = 'queued', delay_reason = $2, token_digest = null, module_token_digest = null,
              not_before = now() + power(2, least(attempt, 7) - 1) * interval '1 second'
-         where id = $1 returning attempt",
+         where id = $1 returning attempt, (select conversation is not null from merge_requests where id = mr_id)",
     )
     .bind(run)
     .bind(text(why))
     .fetch_one(&mut **tx)
     .await?;
     // A hiccup is not worth a word.
-    if attempts >= 3 {
+    if attempts >= 3 && has_board {
         outbox::enqueue(&mut **tx, mr, &Message::Board(Urgency::Progress)).await?;
     }
     Ok(())

@@ -6,6 +6,7 @@ mod attempts;
 mod catalog;
 mod codec;
 mod credentials;
+mod drift;
 mod inbox;
 mod line;
 pub mod listing;
@@ -17,6 +18,7 @@ mod people;
 mod plan_files;
 mod queue;
 mod repos;
+mod rotation;
 mod seal;
 mod states;
 mod switchovers;
@@ -35,7 +37,8 @@ pub use outbox::{BoardComment, Delivery};
 pub use people::RoleCheck;
 pub use queue::Claimed;
 pub use repos::{PollDue, RepoRecord, Site};
-pub use seal::MasterKey;
+pub use rotation::Rotation;
+pub use seal::{KeyRing, MasterKey};
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 pub use states::{Import, ImportRefusal, Write};
@@ -55,7 +58,10 @@ pub enum Error {
     Document(#[from] serde_json::Error),
     #[error("stored data cannot be decrypted: it was changed, or sealed with another master key")]
     Sealed,
-    #[error("this database was set up with another master key. Set SLUICE_MASTER_KEY to that one")]
+    #[error(
+        "this database holds values sealed with another master key. Set SLUICE_MASTER_KEY to that one or, \
+         to rotate it, add it to SLUICE_MASTER_KEY_FALLBACKS"
+    )]
     WrongKey,
     #[error(transparent)]
     Io(#[from] std::io::Error),
@@ -64,13 +70,13 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
-    key: Arc<MasterKey>,
+    keys: Arc<KeyRing>,
     subscribers: Arc<[String]>,
 }
 
 impl Store {
-    /// Connects, migrates, and checks that `key` is the database's.
-    pub async fn open(url: &str, key: MasterKey) -> Result<Self> {
+    /// Connects, migrates, and checks that `keys` open all that the database holds.
+    pub async fn open(url: &str, keys: KeyRing) -> Result<Self> {
         let options: PgConnectOptions = url.parse()?;
         let pool = PgPoolOptions::new()
             .max_connections(20)
@@ -82,20 +88,11 @@ impl Store {
                     sqlx::query(limit).execute(connection).await.map(drop)
                 })
             })
-            .connect_with(options.application_name("sluice"))
+            .connect_with(options.application_name(&keys.connection_name()))
             .await?;
         sqlx::migrate!("../../migrations").run(&pool).await?;
-        let known: Vec<u8> = sqlx::query_scalar(
-            "insert into master_key (key_id) values ($1)
-             on conflict (singleton) do update set singleton = true returning key_id",
-        )
-        .bind(key.id())
-        .fetch_one(&pool)
-        .await?;
-        if known != key.id() {
-            return Err(Error::WrongKey);
-        }
-        Ok(Self { pool, key: Arc::new(key), subscribers: Arc::default() })
+        let store = Self { pool, keys: Arc::new(keys), subscribers: Arc::default() };
+        store.register_key().await.map(|_| store)
     }
 
     pub async fn now(&self) -> Result<sluice_model::Time> {

@@ -25,6 +25,9 @@ pub enum NoticeKind {
     Frozen,
     Thawed,
     Unlocked,
+    DriftFound,
+    DriftCleared,
+    DriftFailed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,14 +92,17 @@ impl Store {
         if self.subscribers.is_empty() {
             return Ok(());
         }
-        let (repo, mr, kind, status, project, changes): (_, _, _, _, _, Option<Json<Counts>>) =
-            sqlx::query_as(
-                "select repo_id, mr_id, kind, status, project, changes from runs where id = $1",
-            )
-            .bind(run)
-            .fetch_one(&mut **tx)
-            .await?;
+        let run_facts: Option<(_, _, _, _, _, Option<Json<Counts>>)> = sqlx::query_as(
+            "select u.repo_id, mr_id, kind, status, project, changes
+             from runs u join merge_requests m on m.id = u.mr_id where u.id = $1 and m.number <> 0",
+        )
+        .bind(run)
+        .fetch_optional(&mut **tx)
+        .await?;
+        // A check for drift tells only of what has changed since the one before.
+        let Some((repo, mr, kind, status, project, changes)) = run_facts else { return Ok(()) };
         let event = match (from_word(kind)?, from_word(status)?) {
+            (RunKind::Test, _) => return Ok(()),
             (_, RunStatus::Interrupted) => NoticeKind::ApplyInterrupted,
             (RunKind::Apply, RunStatus::Succeeded) => NoticeKind::ApplySucceeded,
             (RunKind::Apply | RunKind::Rollback, RunStatus::Failed) => NoticeKind::ApplyFailed,

@@ -21,7 +21,11 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
     for run in runs {
         let status = if run.task.is_some() { RunStatus::Queued } else { RunStatus::Waiting };
         // What is quick, or has a person waiting on it, goes before a long list of plans.
-        let priority: i16 = matches!(run.kind, RunKind::Plan | RunKind::CrossCheck).into();
+        let priority: i16 = match run.kind {
+            RunKind::Plan | RunKind::CrossCheck | RunKind::KeyCheck => 1,
+            RunKind::Drift => 2,
+            _ => 0,
+        };
         sqlx::query(
             "insert into runs (id, mr_id, project, kind, status, commit, pool, state_id, task, priority,
                  release, delay_reason, line_id, repo_id)
@@ -62,7 +66,7 @@ pub(crate) async fn stop(tx: &mut Tx, mr: Uuid, stops: &[(Uuid, RunStatus)]) -> 
         let ended: Vec<(Uuid, bool)> = sqlx::query_as(
             "update runs set status = $2, finished_at = now(), module_token_digest = null
              where id = any($1) and status in ('waiting', 'queued', 'running') and begun_at is null
-             returning id, kind in ('apply', 'rollback', 'recover')",
+             returning id, kind in ('apply', 'rollback', 'recover', 'test')",
         )
         .bind(&ids)
         .bind(word(status)?)
@@ -96,6 +100,13 @@ pub struct Claimed {
 }
 
 impl Store {
+    /// For a run that no conversation waits for.
+    pub async fn cancel_run(&self, mr: Uuid, run: Uuid) -> Result<()> {
+        let mut tx = self.pool.begin().await?;
+        stop(&mut tx, mr, &[(run, RunStatus::Cancelled)]).await?;
+        Ok(tx.commit().await?)
+    }
+
     pub async fn claim(
         &self,
         pool: &str,
@@ -109,13 +120,7 @@ impl Store {
                  lease_until = now() + $5 * interval '1 second', attempt = attempt + 1,
                  log_bytes = 0, started_at = now()
              where id = (
-                 select id from runs r
-                 where status = 'queued' and pool = $1 and not_before <= now()
-                   and not exists (select from runs where state_id = r.state_id and status = 'running')
-                   and not exists (select from runs where line_id = r.line_id and status = 'running')
-                   and not (kind in ('apply', 'rollback') and exists (
-                       select from production_lines where repo_id = r.repo_id and is_frozen
-                   ))
+                 select id from claimable_runs where pool = $1
                  order by priority, id limit 1 for no key update skip locked
              )
              returning id, mr_id, task",

@@ -94,6 +94,11 @@ impl Store {
         row.record()
     }
 
+    pub async fn repo(&self, id: Uuid) -> Result<Option<RepoRecord>> {
+        let row = sqlx::query_as("select * from repos where id = $1").bind(id);
+        row.fetch_optional(&self.pool).await?.map(RepoRow::record).transpose()
+    }
+
     /// Takes a repository whose poll is due, and books the next. One without an open merge request
     /// is polled a fifth as often, to spare the forge's rate limit.
     pub async fn next_poll(&self, site: &Site, interval: Duration) -> Result<Option<PollDue>> {

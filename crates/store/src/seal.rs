@@ -56,20 +56,47 @@ impl MasterKey {
     }
 }
 
+/// The key that seals, and others that only open.
+pub struct KeyRing {
+    pub current: MasterKey,
+    pub fallbacks: Vec<MasterKey>,
+}
+
+impl KeyRing {
+    fn find(&self, id: &[u8]) -> Option<&MasterKey> {
+        self.fallbacks.iter().chain([&self.current]).find(|key| key.id == id)
+    }
+
+    pub(crate) fn has(&self, id: &[u8]) -> bool {
+        self.find(id).is_some()
+    }
+
+    /// Tells the other servers which key this one seals with, for as long as it is connected.
+    pub(crate) fn connection_name(&self) -> String {
+        format!("sluice key {}", hex::encode(&self.current.id))
+    }
+
+    fn open(&self, place: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let key = sealed.get(1..=ID_BYTES).and_then(|id| self.find(id));
+        key.ok_or(Error::Sealed)?.open(place, sealed)
+    }
+}
+
 impl Store {
-    /// `place` names the row that will hold it.
+    /// `place` names the row that will hold it. A rotation must know of each such column.
     pub(crate) async fn seal(
         &self,
         place: String,
         value: impl AsRef<[u8]> + Send + 'static,
     ) -> Result<Vec<u8>> {
-        let key = self.key.clone();
-        off_thread_if_large(value.as_ref().len(), move || key.seal(&place, value.as_ref())).await
+        let keys = self.keys.clone();
+        off_thread_if_large(value.as_ref().len(), move || keys.current.seal(&place, value.as_ref()))
+            .await
     }
 
     pub(crate) async fn unseal(&self, place: String, sealed: Vec<u8>) -> Result<Vec<u8>> {
-        let key = self.key.clone();
-        off_thread_if_large(sealed.len(), move || key.open(&place, &sealed)).await
+        let keys = self.keys.clone();
+        off_thread_if_large(sealed.len(), move || keys.open(&place, &sealed)).await
     }
 
     pub(crate) async fn unseal_if_any(

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use sluice_conversation::{Owner, StateFacts, Stored};
 use sluice_model::engine::Release;
 use sluice_model::gates::Gates;
+use sluice_model::review::ProviderVersions;
 use sluice_model::state::{StateHeader, StateKey};
 use sqlx::FromRow;
 use sqlx::types::Json;
@@ -20,6 +21,7 @@ struct StateRow {
     owner_project: Option<String>,
     gates: Option<Json<Gates>>,
     release: Option<Json<Release>>,
+    providers: Option<Json<ProviderVersions>>,
     header: Option<Json<StateHeader>>,
     version: Option<i32>,
     writer: Option<Uuid>,
@@ -43,6 +45,7 @@ pub(crate) async fn facts(
         let facts = StateFacts {
             owner: owner.map(|(repo, gates)| Owner { repo, project: row.owner_project, gates }),
             release: document(row.release),
+            providers: document(row.providers).unwrap_or_default(),
             stored: document(row.header)
                 .map(|header| Stored { objects: header.objects, roots: header.roots }),
         };

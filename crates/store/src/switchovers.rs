@@ -48,7 +48,7 @@ pub(crate) async fn forget_engines(tx: &mut Tx, states: &[StateKey]) -> Result<(
 }
 
 impl Store {
-    /// For the cutover itself, until it begins to write. False after that, or if it was taken back.
+    /// For the cutover or the operation itself, until it begins to write. False after that, or if it was taken back.
     pub async fn store_backup(
         &self,
         attempt: &Attempt,

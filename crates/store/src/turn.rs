@@ -307,6 +307,20 @@ impl OpenTurn {
         Ok(())
     }
 
+    /// For the row that a repository's checks for drift belong to, which has no conversation.
+    pub async fn conclude_drift(mut self) -> Result<()> {
+        for Received { event, .. } in std::mem::take(&mut self.events) {
+            if let Event::RunEnded { run } = event
+                && let Some(outcome) = self.ended_run(run).await?.outcome
+            {
+                self.store
+                    .drift_run_ended(&mut self.tx, self.repo.id, self.mr, run, &outcome)
+                    .await?;
+            }
+        }
+        self.dismiss().await
+    }
+
     /// Marks the events as handled.
     pub async fn dismiss(mut self) -> Result<()> {
         sqlx::query(

@@ -1,5 +1,6 @@
 //! All that people can see and do, for the API and the pages alike. Each checks the viewer's role.
 
+pub mod drift;
 pub mod locks;
 pub mod overview;
 pub mod production;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use sluice_model::forge::Role;
 use sluice_model::run::RunStatus;
 use sluice_store::listing::{
-    AuditFilter, AuditItem, ConcernItem, Page, PoolItem, RunFilter, RunItem, WaitItem,
+    AuditFilter, AuditItem, ConcernItem, DriftItem, Page, PoolItem, RunFilter, RunItem, WaitItem,
 };
 use utoipa::ToSchema;
 
@@ -23,6 +23,7 @@ pub struct Overview {
     pub concerns: Vec<ConcernItem>,
     /// Those that are not idle.
     pub lines: Vec<LineView>,
+    pub drift: Vec<DriftItem>,
     pub running: Vec<RunItem>,
     pub waiting_for_locks: Vec<WaitItem>,
     /// Those with a queue.
@@ -41,6 +42,7 @@ pub async fn overview(app: &App, viewer: &Viewer) -> HttpResult<Overview> {
     pools.retain(|pool| pool.queued > 0);
     Ok(Overview {
         concerns: store.concerns(&sight, SHOWN.into()).await?,
+        drift: store.drifted(&sight, Some(SHOWN.into())).await?,
         running: store.runs(&sight, &running).await?.items,
         waiting_for_locks: store.lock_waits(&sight, SHOWN.into()).await?,
         lines,

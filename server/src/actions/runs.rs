@@ -9,7 +9,10 @@ use serde::Serialize;
 use sluice_conversation::Deed;
 use sluice_model::forge::Role;
 use sluice_model::limits::MB;
+use sluice_model::operation::DryRun;
 use sluice_model::plan::PlanSummary;
+use sluice_model::policy::PolicyResult;
+use sluice_model::review::Finding;
 use sluice_model::run::{Failure, Outcome};
 use sluice_model::switch::Rehearsal;
 use sluice_store::listing::RunFacts;
@@ -36,6 +39,16 @@ pub struct RunDetail {
     /// `problems`, each with a `message` and a `fix`, and the engine's `output`.
     #[schema(value_type = Option<Object>)]
     pub failure: Option<Failure>,
+    /// Each has a `kind`, `reasons`, a `fix` and perhaps code to `paste`. The most dangerous first.
+    #[schema(value_type = Vec<Object>)]
+    pub findings: Vec<Finding>,
+    /// Each has a `set`, its `failures` and `warnings`, and an `error` if it did not run.
+    #[schema(value_type = Vec<Object>)]
+    pub policies: Vec<PolicyResult>,
+    /// An `operation` on a state as it was rehearsed: `effects`, `blockers`, `notes`, `files`, and the
+    /// plan `afterwards`.
+    #[schema(value_type = Option<Object>)]
+    pub dry_run: Option<DryRun>,
 }
 
 pub async fn find(app: &App, viewer: &Viewer, run: Uuid, role: Role) -> HttpResult<RunFacts> {
@@ -51,16 +64,30 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
         Some(plan) => app.store.outcome(plan).await?,
         None => outcome,
     };
-    let (plan, rehearsal) = match planned {
-        Some(Outcome::Planned { summary, .. }) => (Some(summary), None),
-        Some(Outcome::Rehearsed(rehearsal)) => (None, Some(*rehearsal)),
-        _ => (None, None),
-    };
-    Ok(RunDetail { facts, plan, rehearsal, failure })
+    let (plan, rehearsal, findings, policies, dry_run) = Default::default();
+    let bare = RunDetail { facts, plan, rehearsal, failure, findings, policies, dry_run };
+    Ok(match planned {
+        Some(Outcome::Planned { summary, review, .. }) => RunDetail {
+            plan: Some(summary),
+            findings: review.findings,
+            policies: review.policies,
+            ..bare
+        },
+        Some(Outcome::Rehearsed(rehearsal)) => RunDetail { rehearsal: Some(*rehearsal), ..bare },
+        Some(Outcome::Tried(dry_run)) => {
+            RunDetail { policies: dry_run.policies.clone(), dry_run: Some(*dry_run), ..bare }
+        }
+        _ => bare,
+    })
 }
 
 pub async fn cancel(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Done> {
     let facts = find(app, viewer, run, Role::Writer).await?;
+    if facts.item.mr.merge_request.is_none() && !facts.item.has_ended() {
+        app.store.cancel_run(facts.item.mr.mr_id, run).await?;
+        viewer.audit(app, "cancel", Some(facts.item.mr.repo_id), "a check for drift").await?;
+        return Ok(Done { message: "stopped this check for drift.".to_owned() });
+    }
     direct(app, viewer, facts.item.mr.mr_id, Deed::Cancel { run }, None).await
 }
 
@@ -86,8 +113,7 @@ pub fn log(app: Arc<App>, facts: &RunFacts, from: u64) -> Response {
 pub async fn backup(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Vec<u8>> {
     let facts = find(app, viewer, run, Role::Admin).await?;
     let content = app.store.backup(run).await?;
-    let content = content
-        .ok_or_else(|| HttpError::missing("this run is no cutover, or has made no backup"))?;
+    let content = content.ok_or_else(|| HttpError::missing("this run has made no backup"))?;
     let detail = format!("`{}`", facts.item.project.unwrap_or_default());
     viewer.audit(app, "read backup", Some(facts.item.mr.repo_id), &detail).await.map(|()| content)
 }

@@ -1,17 +1,17 @@
-//! The overview, locks, production, workers and the audit log.
+//! The overview, locks, production, drift, workers and the audit log.
 
 use axum::Json;
 use axum::extract::State;
-use sluice_store::listing::{AuditFilter, AuditItem, Filter, LockItem, Page, PoolItem};
+use sluice_store::listing::{AuditFilter, AuditItem, DriftItem, Filter, LockItem, Page, PoolItem};
 use utoipa_axum::routes;
 use uuid::Uuid;
 
 use super::{Answer, List, Router, Server, list};
 use crate::Viewer;
-use crate::actions::Done;
 use crate::actions::locks::{self, Unlock};
 use crate::actions::overview::{self, Overview};
 use crate::actions::production::{self, LineView, Reason, SwitchoverView};
+use crate::actions::{Done, drift};
 use crate::input::{At, JsonBody, Params};
 
 pub fn routes() -> Router {
@@ -22,6 +22,8 @@ pub fn routes() -> Router {
         .routes(routes!(list_repos))
         .routes(routes!(freeze, thaw))
         .routes(routes!(restart_line))
+        .routes(routes!(list_drift))
+        .routes(routes!(check_drift))
         .routes(routes!(list_switchovers))
         .routes(routes!(list_pools))
         .routes(routes!(list_audit))
@@ -109,6 +111,22 @@ async fn restart_line(
     JsonBody(why): JsonBody<Reason>,
 ) -> Answer<Done> {
     production::restart(&app, &viewer, id, &why).await.map(Json)
+}
+
+/// List the projects that have drifted, or could not be checked
+#[utoipa::path(get, path = "/drift", responses((status = OK, body = List<DriftItem>)))]
+async fn list_drift(State(app): Server, viewer: Viewer) -> Answer<List<DriftItem>> {
+    list(app.store.drifted(&viewer.sight(), None).await?)
+}
+
+/// Check the default branch for drift now (writers)
+#[utoipa::path(
+    post, path = "/repos/{id}/drift",
+    params(("id" = Uuid, Path)),
+    responses((status = OK, body = Done))
+)]
+async fn check_drift(State(app): Server, viewer: Viewer, At(id): At<Uuid>) -> Answer<Done> {
+    drift::check(&app, &viewer, id).await.map(Json)
 }
 
 /// List the latest 20 switchovers that are under way

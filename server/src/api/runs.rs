@@ -88,7 +88,7 @@ async fn cancel_run(State(app): Server, viewer: Viewer, At(id): At<Uuid>) -> Ans
     runs::cancel(&app, &viewer, id).await.map(Json)
 }
 
-/// The state as a cutover backed it up (admins; audited)
+/// The state as a cutover or an operation backed it up (admins; audited)
 #[utoipa::path(
     get, path = "/runs/{id}/backup",
     params(("id" = Uuid, Path)),

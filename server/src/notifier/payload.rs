@@ -5,6 +5,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
 use sluice_model::text::shorten;
+use sluice_store::listing::Counts;
 use sluice_store::{DueNotice, NoticeKind};
 use uuid::Uuid;
 
@@ -37,7 +38,8 @@ fn link(due: &DueNotice, site: &str) -> String {
 
 /// Plain text.
 fn sentence(DueNotice { notice, repo, mr, .. }: &DueNotice) -> String {
-    let project = shorten(notice.project.as_deref().unwrap_or("a merge request"), 200);
+    let whole = if mr.is_some() { "a merge request" } else { "the default branch" };
+    let project = shorten(notice.project.as_deref().unwrap_or(whole), 200);
     let by = notice.by.as_deref().unwrap_or_default();
     let what = match notice.event {
         NoticeKind::PlanFailed => format!("❌ The plan of {project} failed"),
@@ -50,13 +52,17 @@ fn sentence(DueNotice { notice, repo, mr, .. }: &DueNotice) -> String {
         NoticeKind::Frozen => format!("🧊 {by} froze applies"),
         NoticeKind::Thawed => "🟢 Applies are thawed".to_owned(),
         NoticeKind::Unlocked => format!("🔓 {by} freed a lock"),
+        NoticeKind::DriftFound => format!("⚠️ {project} has drifted"),
+        NoticeKind::DriftCleared => format!("✅ {project} matches its code again"),
+        NoticeKind::DriftFailed => format!("❌ The check for drift of {project} failed"),
     };
     let mut text = format!("{what} in {repo}");
-    text.extend(
-        notice.changes.map(|it| {
-            format!(": {} added, {} changed, {} destroyed", it.add, it.change, it.destroy)
-        }),
-    );
+    text.extend(notice.changes.map(|Counts { add, change, destroy }| match notice.event {
+        NoticeKind::DriftFound => {
+            format!(": {add} to add, {change} to change, {destroy} to destroy")
+        }
+        _ => format!(": {add} added, {change} changed, {destroy} destroyed"),
+    }));
     text.extend(mr.as_ref().map(|mr| format!(" ({})", shorten(&mr.merge_request_title, 200))));
     text.extend(notice.reason.as_ref().map(|reason| format!(". Reason: {reason}")));
     text

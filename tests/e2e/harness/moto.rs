@@ -59,7 +59,7 @@ impl Moto {
         response.error_for_status().unwrap().json().await.unwrap()
     }
 
-    async fn dynamodb(&self, action: &str, body: Value) -> Value {
+    pub async fn dynamodb(&self, action: &str, body: Value) -> Value {
         self.call("dynamodb", &format!("DynamoDB_20120810.{action}"), body).await
     }
 

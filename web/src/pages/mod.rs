@@ -37,6 +37,7 @@ pub fn routes() -> Routes {
         .get("/projects/{id}/state/{version}", state::show)
         .get("/projects/{id}/state/{version}/download", state::download)
         .post("/projects/{id}/state/{version}/restore", state::restore)
+        .post("/repos/{id}/drift", projects::check_drift)
         .get("/production", production::show)
         .post("/production/{id}/freeze", production::freeze)
         .post("/production/{id}/thaw", production::thaw)

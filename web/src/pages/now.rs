@@ -27,12 +27,17 @@ pub async fn show(visit: Visit) -> HttpResult<Page> {
     let has_runs = !latest.is_empty();
     let ended = latest
         .into_iter()
-        .filter(|run| run.has_ended() && (run.project.is_some() || run.status == "failed"))
+        .filter(|run| {
+            run.has_ended()
+                && (run.status == "failed" || (run.project.is_some() && run.kind != "drift"))
+        })
         .take(8)
         .collect();
     let stopped = now.lines.iter().filter(|line| !line.stopped_by.is_empty()).count();
-    let needy =
-        now.concerns.len() + stopped + now.pools.iter().filter(|pool| !pool.has_workers()).count();
+    let needy = now.concerns.len()
+        + now.drift.len()
+        + stopped
+        + now.pools.iter().filter(|pool| !pool.has_workers()).count();
     let in_lines: usize = now.lines.iter().map(|line| line.waiting.len()).sum();
     let waiting = now.waiting_for_locks.len()
         + in_lines

@@ -3,17 +3,19 @@
 use std::num::NonZeroU16;
 
 use askama::Template;
+use axum::response::Response;
 use serde::Deserialize;
 use sluice_model::forge::Role;
 use sluice_server::HttpResult;
+use sluice_server::actions::drift;
 use sluice_server::actions::states::{self, ManagedState, Versions};
 use sluice_server::input::{At, Params};
-use sluice_store::listing::{Filter, LockItem, ProjectItem, RunFilter, RunItem};
+use sluice_store::listing::{DriftItem, Filter, LockItem, ProjectItem, RunFilter, RunItem};
 use uuid::Uuid;
 
 use crate::frame::Page;
 use crate::graph::{self, Graph};
-use crate::visit::Visit;
+use crate::visit::{Button, Sent, Visit};
 use crate::words;
 
 const ROWS: usize = 100;
@@ -43,6 +45,7 @@ struct Projects<'a> {
     shares: Vec<Share>,
     repos: Vec<String>,
     repo: &'a str,
+    repo_id: Option<Uuid>,
     graph: Option<Graph<'a>>,
     has_needs: bool,
     rows: Vec<&'a ProjectItem>,
@@ -75,6 +78,7 @@ pub async fn list(visit: Visit, Params(choice): Params<Choice>) -> HttpResult<Pa
         shares: shares.collect(),
         repos: super::repo_names(&visit, &choice.repo).await?,
         repo,
+        repo_id: all.first().map(|it| it.repo_id),
         graph: graph::draw(&found),
         has_needs: found.iter().any(|it| !it.needs.is_empty()),
         rows: rest.by_ref().take(ROWS).collect(),
@@ -96,6 +100,7 @@ struct Project<'a> {
     project: &'a ProjectItem,
     graph: Option<Graph<'a>>,
     lock: Option<LockItem>,
+    drift: Option<DriftItem>,
     runs: Vec<RunItem>,
     versions: Option<Versions>,
 }
@@ -135,8 +140,13 @@ pub async fn show(
         )
         .await?
         .items;
+    let drift = app.store.drift_of(id).await?;
     Page::new(
         &project.name,
-        Project { visit: &visit, project, graph: graph::draw(&near), lock, runs, versions },
+        Project { visit: &visit, project, graph: graph::draw(&near), lock, drift, runs, versions },
     )
+}
+
+pub async fn check_drift(At(repo): At<Uuid>, Sent(visit, _): Sent<Button>) -> HttpResult<Response> {
+    Ok(visit.done("/runs?kind=drift", drift::check(&visit.app, &visit.viewer, repo).await?))
 }

@@ -9,8 +9,19 @@ use super::{ROWS, repo_names};
 use crate::frame::Page;
 use crate::visit::Visit;
 
-const KINDS: [&str; 8] =
-    ["plan", "apply", "cross-check", "discover", "locate", "unlock", "recover", "rollback"];
+const KINDS: [&str; 11] = [
+    "plan",
+    "apply",
+    "test",
+    "drift",
+    "cross-check",
+    "key-check",
+    "discover",
+    "locate",
+    "unlock",
+    "recover",
+    "rollback",
+];
 const STATUSES: [&str; 8] = [
     "waiting",
     "queued",

@@ -140,6 +140,11 @@ impl Cache {
         parse_sha(&self.run(&["rev-parse", "--verify", "--quiet", revision]).await.ok()?).ok()
     }
 
+    /// `None` if the commit has no such file.
+    pub async fn text(&self, commit: &Sha, path: &str) -> Option<String> {
+        self.run(&["cat-file", "blob", &format!("{commit}:{path}")]).await.ok()
+    }
+
     async fn has_commits(&self, commits: &[&Sha]) -> bool {
         let commits = commits.iter().map(|commit| commit.as_str());
         self.run(&["rev-list", "--no-walk"].into_iter().chain(commits).collect::<Vec<_>>())

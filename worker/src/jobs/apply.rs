@@ -5,8 +5,8 @@ use std::fs::File;
 
 use sluice_config::{CONFIG_FILE, touches};
 use sluice_model::forge::Sha;
+use sluice_model::project::Project;
 use sluice_model::run::{ApplyTask, Outcome, Outdated, ProjectTask};
-use sluice_sandbox::Exit;
 use tokio::task::block_in_place;
 
 use crate::archive::{self, Manifest};
@@ -62,12 +62,13 @@ pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
     Ok(courier.deliver_last(&attempt.worker, outcome).await)
 }
 
+/// Returns where the target branch stands.
 pub async fn check_branches(
     attempt: &Attempt,
     ProjectTask { source, project }: &ProjectTask,
     gates_blob: Option<&Sha>,
     is_merged: bool,
-) -> Result<()> {
+) -> Result<Sha> {
     let git = &attempt.git;
     let tips = git.fetch(&attempt.client, &source.refs).await?;
     if !is_merged && git.head_has_moved(&source.refs).await {
@@ -81,7 +82,16 @@ pub async fn check_branches(
     if config.as_ref() != gates_blob && !(is_merged && config == config_in(&expected).await) {
         return outdated(Outdated::GatesChanged);
     }
-    match git.changed_files(&[expected.as_str(), tips.target.as_str()]).await {
+    check_untouched(attempt, project, &expected, &tips.target).await.map(|()| tips.target)
+}
+
+pub async fn check_untouched(
+    attempt: &Attempt,
+    project: &Project,
+    then: &Sha,
+    now: &Sha,
+) -> Result<()> {
+    match attempt.git.changed_files(&[then.as_str(), now.as_str()]).await {
         Ok(changed) if !touches(&project.watch, &changed) => Ok(()),
         _ => outdated(Outdated::TargetChanged),
     }
@@ -149,15 +159,7 @@ async fn apply(driver: &mut Driver<'_>, manifest: &Manifest) -> Result<()> {
     let ran = driver
         .run(&["apply", "-input=false", "-no-color", "-lock-timeout=30s", &plan], stdout)
         .await;
-    // Killed outright, the engine has neither saved its state nor freed the backend's lock.
     let mut ran = ran.map_err(|_| Outcome::Interrupted)?;
-    let was_killed = matches!(
-        ran.exit,
-        Exit::Signal(_)
-            | Exit::OutOfMemory
-            | Exit::Stopped { code: None }
-            | Exit::TimedOut { code: None }
-    );
     if is_stale(&ran) {
         return outdated(Outdated::StateChanged);
     }
@@ -167,13 +169,7 @@ async fn apply(driver: &mut Driver<'_>, manifest: &Manifest) -> Result<()> {
             Err(_) => ran.transcript.withhold()?,
         }
     }
-    match driver.conclude(ran) {
-        Err(Setback(outcome)) if was_killed => {
-            driver.attempt.log.outcome(&outcome);
-            Err(Outcome::Interrupted.into())
-        }
-        ended => ended,
-    }
+    driver.conclude_change(ran)
 }
 
 fn is_stale(ran: &Ran) -> bool {

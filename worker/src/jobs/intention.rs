@@ -3,7 +3,7 @@
 use sluice_model::discovery::Problem;
 use sluice_model::engine::Release;
 use sluice_model::project::Project;
-use sluice_model::run::PlanTask;
+use sluice_model::run::{PlanTask, Purpose};
 use sluice_model::switch::{Route, Switch, can_read};
 use sluice_toolchain::Choice;
 
@@ -33,6 +33,12 @@ pub fn intention(
         }
         (Some(from), None) => rehearsal(task, Route { from, to: release })?,
     };
+    if task.purpose != Purpose::Change {
+        return Err(Problem::new(
+            "A switchover may change nothing else, and that includes the state's key and its objects.",
+            "Switch the engine in one merge request, and work on the state in the next.",
+        ));
+    }
     if task.args.is_empty() {
         return Ok(intention);
     }

@@ -1,11 +1,17 @@
 //! What each kind of run does.
 
 mod apply;
+mod backup;
+mod bench;
 mod cross_check;
 mod discover;
 mod intention;
+mod operation;
 mod plan;
+pub mod policies;
+mod review;
 mod switch;
+mod test;
 mod unlock;
 
 use sluice_model::run::{Outcome, Task};
@@ -32,6 +38,8 @@ pub async fn run(attempt: &Attempt) -> Result<Outcome> {
         Task::Apply(task) => apply::run(attempt, task).await,
         Task::CrossCheck(task) => cross_check::run(attempt, task).await,
         Task::Switch(task) => switch::run(attempt, task).await,
+        Task::Operate(task) => operation::run(attempt, task).await,
+        Task::Test(task) => test::run(attempt, task).await,
         Task::Unlock(task) => unlock::run(attempt, task).await,
     }
 }

@@ -3,15 +3,18 @@
 use sluice_config::sensitive_inputs;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Era, Release};
+use sluice_model::operation::Operation;
 use sluice_model::plan::PlanSummary;
-use sluice_model::run::{Outcome, PlanTask, ProjectTask};
+use sluice_model::run::{Outcome, PlanTask, ProjectTask, Purpose};
 use sluice_model::state::{StateHeader, StateKey};
 use sluice_plan::{Plan, Secrets};
 use sluice_toolchain::{Choice, Evidence};
 use tokio::task::block_in_place;
 
+use super::apply::check_untouched;
 use super::intention::{Intention, check_readers, intention};
-use super::switch;
+use super::review::review;
+use super::{operation, switch};
 use crate::archive::{self, Manifest, Moment};
 use crate::attempt::Attempt;
 use crate::checkout::{Checkout, PLAN_FILE};
@@ -76,6 +79,12 @@ async fn inspector<'a>(
 }
 
 pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
+    if task.purpose == Purpose::Drift {
+        // It may have waited long, and older code would show later applies as drift.
+        let ProjectTask { source, project } = &task.on;
+        let tips = attempt.git.fetch(&attempt.client, &source.refs).await?;
+        check_untouched(attempt, project, &source.base, &tips.target).await?;
+    }
     let ended = run_with(attempt, task, Offer::Embedded).await;
     match task.recorded.is_none() && was_refused(attempt, &task.on, &ended) {
         true => run_with(attempt, task, Offer::Published).await,
@@ -114,8 +123,20 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
     if task.recorded.is_none() && header.is_none() {
         check_readers(task, &release)?;
     }
-    if inspected_with.as_ref().is_some_and(|inspector| *inspector != release) {
-        // The other engine has rewritten the lock file.
+    let mut is_spoilt = inspected_with.as_ref().is_some_and(|inspector| *inspector != release);
+    let operation = match &task.purpose {
+        Purpose::Operation(operation) => Some(operation),
+        purpose => (*purpose == Purpose::Rekey).then_some(&Operation::Encrypt),
+    };
+    if let Some(operation) = operation {
+        match operation::rehearse(attempt, task, operation, release.clone()).await? {
+            Some(outcome) => return Ok(outcome),
+            // With nothing to encrypt, the code is planned as it stands.
+            None => (is_spoilt, inspected_with) = (true, None),
+        }
+    }
+    if is_spoilt {
+        // Another engine has rewritten the lock file, or a rehearsal has left its own files.
         checkout = Checkout::create(attempt, &task.on).await?;
         since = Moment::now_in(attempt.dir.path())?;
         states = checkout.lay_states(attempt, project).await?;
@@ -130,11 +151,15 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
     }
     attempt.client.revoke_module_token().await?;
     warm_provider_cache(&driver)?;
+    if let Purpose::KeyCheck { blocks, .. } = &task.purpose {
+        return operation::check_key(&mut driver, &task.on, blocks).await;
+    }
 
     let plan = plan_and_show(&mut driver, &task.on, &task.args).await?;
     let summary = block_in_place(|| abridged(plan.summary(&driver.secrets.masker())));
+    let review = Box::new(review(&driver, task, &plan, !summary.changes.is_empty()).await?);
 
-    if !summary.changes.is_empty() {
+    if !summary.changes.is_empty() && task.purpose != Purpose::Drift {
         let manifest = Manifest {
             secrets: driver.secrets,
             has_secrets_to_come: plan.has_secrets_to_come(),
@@ -152,7 +177,7 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
         );
         uploaded?;
     }
-    Ok(Outcome::Planned { release: driver.release, summary })
+    Ok(Outcome::Planned { release: driver.release, summary, review })
 }
 
 /// The new engine may be unable to open the state, so the default branch gets the first look.

@@ -1,5 +1,6 @@
 //! `sluice.yaml` and `repos.yaml`.
 
+mod policies;
 mod repo;
 mod repo_format;
 mod server;

@@ -90,6 +90,11 @@ pub struct ProjectEntry {
     pub engine_version: Option<At<String>>,
     /// On the embedded engine, apply only a plan that OpenTofu agrees with. Default: in production.
     pub cross_check: Option<At<bool>>,
+    /// Patterns, with *, of the addresses that only an apply which names them may destroy. In
+    /// production, whatever holds data is protected anyway.
+    pub protect: Option<Vec<At<String>>>,
+    /// Whether scheduled plans look for drift in it. Default: true.
+    pub drift_check: Option<bool>,
     /// Atlantis's name for `engine`.
     pub terraform_distribution: Option<At<EngineName>>,
     /// Atlantis's name for `engine_version`.

@@ -97,6 +97,26 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// For `protect`, in which a pattern that could match nothing would protect nothing in silence.
+    pub fn address_patterns<'p>(
+        &mut self,
+        patterns: impl Iterator<Item = &'p At<String>>,
+    ) -> BTreeSet<String> {
+        let mut checked = BTreeSet::new();
+        for At { value, line } in patterns {
+            let pattern = value.trim();
+            if !pattern.contains(['.', '*']) || pattern.starts_with('!') || pattern.len() > 512 {
+                self.add(
+                    *line,
+                    "this pattern in protect can match no address",
+                    "Write an address with * for any text, as in aws_db_instance.* or module.db.*.",
+                );
+            }
+            checked.insert(pattern.to_owned());
+        }
+        checked
+    }
+
     pub fn finish<T>(mut self, value: T) -> Result<T, Vec<Problem>> {
         self.problems.sort_by_key(|problem| problem.line);
         self.problems.dedup();

@@ -93,6 +93,7 @@ impl<'a> Gatekeeper<'a> {
             pool: settings.pool.as_ref().map_or(&self.rules.pool, |pool| &pool.value).clone(),
             after_merge: settings.after_merge.as_ref().is_some_and(|flag| flag.value),
             cross_check: cross_check(settings).unwrap_or_default(),
+            protect: &self.rules.protect | &settings.protect,
         }
     }
 
@@ -220,6 +221,7 @@ impl<'a> Gatekeeper<'a> {
             let mut gates = self.with_readers(project, direct);
             gates.stage = gates.stage.max(self.own_stage(project));
             gates.requirements.extend(project.settings.requirements.iter().flatten());
+            gates.protect.extend(project.settings.protect.iter().cloned());
             gates.cross_check =
                 gates.cross_check.max(cross_check(&project.settings).unwrap_or(CrossCheck::Never));
             let may_be_renamed = !project.state.is_managed() && self.known(project).is_none();

@@ -30,6 +30,8 @@ pub struct Link<'t> {
 pub struct Node<'t> {
     /// One for each project that it reads or depends on.
     pub needs: Vec<Link<'t>>,
+    /// Each project that it reads, with the file and the name of each block that does.
+    pub reads: Vec<(usize, &'t str, String)>,
     pub readers: Vec<usize>,
     pub group: i64,
     pub siblings: Vec<SiblingRead>,
@@ -124,12 +126,13 @@ impl<'t> Graph<'t> {
 impl<'t> Node<'t> {
     fn reading(project: &Candidate, reads: Vec<Read<'t>>, owners: &Owners) -> Self {
         let mut node = Self::default();
-        for Read { file, line, source } in reads {
+        for Read { name, file, line, source } in reads {
             match source {
                 Some(source) => {
                     node.siblings.extend(owners.sibling(project, &source));
                     let owner = owners.of(project, &source).filter(|it| it.at != project.at);
                     node.needs.extend(owner.map(|owner| Link { to: owner.at, file, line }));
+                    node.reads.extend(owner.map(|owner| (owner.at, file, name)));
                 }
                 None if project.settings.depends_on.is_empty() => {
                     node.unclear.push(faults::unclear_read().at(file, line));
@@ -138,6 +141,8 @@ impl<'t> Node<'t> {
             }
         }
         node.siblings.sort_by(|a, b| a.path.cmp(&b.path));
+        node.reads.sort_unstable();
+        node.reads.dedup();
         node.siblings.dedup();
         node.unclear.dedup();
         node

@@ -67,14 +67,11 @@ fn object(body: &Body, has_templates: bool) -> Expr {
     let attributes = body.attributes.iter().map(|it| (&it.name, convert(&it.value, has_templates)));
     let blocks = body.blocks.iter().map(|block| {
         let inner = object(&block.body, has_templates);
-        // No nested block has a second label, and each would cost a level of recursion.
+        // No nested block has a third label, and each would cost a level of recursion.
+        let labels = block.labels.iter().take(2).rev();
         (
             &block.kind,
-            block
-                .labels
-                .iter()
-                .take(1)
-                .fold(inner, |inner, label| Expr::Object(vec![(label.to_string(), inner)])),
+            labels.fold(inner, |inner, label| Expr::Object(vec![(label.to_string(), inner)])),
         )
     });
     let mut fields: Vec<_> = attributes.chain(blocks).collect();

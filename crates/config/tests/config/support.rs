@@ -113,7 +113,7 @@ impl Repo {
             default: self.clone(),
             target: None,
             merged,
-            request: DiscoveryRequest { repo: REPO, rules, selectors: vec![], keep: vec![] },
+            request: DiscoveryRequest::new(REPO, rules),
             changed: ChangedFiles { by_merge_request: paths, ..ChangedFiles::default() },
         }
     }

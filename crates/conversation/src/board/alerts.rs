@@ -45,6 +45,11 @@ impl Board<'_> {
             .map(|lost| self.recovery(lost))
             .chain(stops.map(|projects| alert("CAUTION", &wording::line_stopped(projects))))
             .chain(entries.iter().filter_map(|entry| self.dispute(entry, room / 4)))
+            .chain(entries.iter().flat_map(|entry| self.policy_alerts(entry, room / 4)))
+            .chain(entries.iter().flat_map(|entry| self.operation_alerts(entry, room / 3)))
+            .chain(
+                self.talk.tests.iter().filter_map(|(name, it)| self.test_alert(name, it, room / 4)),
+            )
             .chain(self.switchover_alerts(entries))
             .chain(orphaned)
             .chain(refusal)

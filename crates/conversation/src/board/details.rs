@@ -1,11 +1,13 @@
 //! Each project's error or diff, in a fair share of the room.
 
+use std::collections::BTreeSet;
+
 use sluice_model::plan::PlanSummary;
 use sluice_model::run::Outcome;
 use sluice_model::text::{count, shorten};
 use uuid::Uuid;
 
-use super::{Board, differences, is_trouble};
+use super::{Board, differences, is_trouble, operations};
 use crate::markup::{block, html_code};
 use crate::record::{Entry, Phase};
 use crate::wording;
@@ -19,7 +21,7 @@ const MAX_OPEN: usize = 3;
 pub(super) fn run_of(entry: &Entry) -> Option<Uuid> {
     match &entry.phase {
         Phase::PlanFailed { run } | Phase::ApplyFailed { run } => Some(*run),
-        Phase::Unchanged(_) => None,
+        Phase::Unchanged(plan) if !plan.reviewed.has_findings => None,
         phase => phase.plan().map(|plan| plan.run),
     }
 }
@@ -70,6 +72,8 @@ impl Board<'_> {
                 (Phase::PlanFailed { .. }, Some(Outcome::Failed(why))) => {
                     ("the plan failed".to_owned(), wording::failure(why, room))
                 }
+                (Phase::Unchanged(_), _) => return None,
+                (_, Some(Outcome::Tried(dry_run))) => operations::fold(entry, dry_run, room),
                 (_, Some(Outcome::Rehearsed(rehearsal))) => differences::fold(rehearsal, room)?,
                 (_, Some(outcome)) if self.talk.route_of(entry).is_some() => {
                     let release = self.talk.release_of(entry)?;
@@ -85,12 +89,17 @@ impl Board<'_> {
                 (Phase::Applied { .. }, Some(Outcome::Planned { summary, .. })) => {
                     ("the plan that was applied".to_owned(), diff(summary, room))
                 }
-                (_, Some(Outcome::Planned { summary, .. })) => {
-                    (wording::changes(&summary.changes), diff(summary, room))
-                }
+                (_, Some(Outcome::Planned { summary, review, .. })) => (
+                    wording::changes(&summary.changes),
+                    diff_apart(summary, &review.reshaped, room),
+                ),
                 _ => return None,
             };
-        let open = if open && is_trouble(&entry.phase) { " open" } else { "" };
+        let open = if (open && is_trouble(&entry.phase)) || entry.trial().is_some() {
+            " open"
+        } else {
+            ""
+        };
         Some(format!(
             "<details{open}><summary>{title}: {summary}</summary>\n\n{body}\n</details>\n\n"
         ))
@@ -98,18 +107,33 @@ impl Board<'_> {
 }
 
 pub(super) fn diff(summary: &PlanSummary, room: usize) -> String {
+    diff_apart(summary, &BTreeSet::new(), room)
+}
+
+/// The resources in `reshaped` come after the real changes.
+fn diff_apart(summary: &PlanSummary, reshaped: &BTreeSet<String>, room: usize) -> String {
     let join = |parts: &mut dyn Iterator<Item = &str>| {
         parts.map(str::trim_end).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     };
-    let resources = summary.resources.iter().map(|change| change.diff.as_str());
+    let resources = |is_reshaped: bool| {
+        let chosen = summary
+            .resources
+            .iter()
+            .filter(move |it| reshaped.contains(&it.address) == is_reshaped);
+        chosen.map(|change| change.diff.as_str())
+    };
     let outputs =
         (!summary.outputs.is_empty()).then(|| format!("  # outputs\n{}", summary.outputs));
-    let changes = join(&mut resources.chain(outputs.as_deref()));
-    let drift = join(&mut summary.drift.iter().map(|change| change.diff.as_str()));
+    let changes = join(&mut resources(false).chain(outputs.as_deref()));
     let mut text = if changes.is_empty() { String::new() } else { block("diff", &changes, room) };
-    let room = room.saturating_sub(text.len() + 40);
-    if !drift.is_empty() && room > 200 {
-        text += &format!("\nChanged outside the code:\n\n{}", block("diff", &drift, room));
+    for (title, diffs) in [
+        ("Changed in type or shape alone", join(&mut resources(true))),
+        ("Changed outside the code", join(&mut summary.drift.iter().map(|it| it.diff.as_str()))),
+    ] {
+        let room = room.saturating_sub(text.len() + 40);
+        if !diffs.is_empty() && room > 200 {
+            text += &format!("\n{title}:\n\n{}", block("diff", &diffs, room));
+        }
     }
     text
 }

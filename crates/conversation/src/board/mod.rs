@@ -1,6 +1,6 @@
 //! The one comment that Sluice keeps on a merge request.
 //!
-//! It reads from the top: where things stand, what would be destroyed, a row per project, what to
+//! It reads from the top: where things stand, the findings, what would be destroyed, a row per project, what to
 //! type next, then the errors and the folded diffs. The last two share whatever room is left.
 
 mod alerts;
@@ -8,8 +8,12 @@ mod checklist;
 mod details;
 mod differences;
 mod disputes;
+mod findings;
 mod next;
+mod operations;
+mod policies;
 mod table;
+mod testing;
 
 use std::collections::HashMap;
 
@@ -26,6 +30,7 @@ use crate::cutover::Standing;
 use crate::line::Hold;
 use crate::markup::{code, name};
 use crate::record::{Conversation, Entry, Idle, Phase};
+use crate::testing::Progress;
 use crate::wording;
 
 /// Starts the comment, so that Sluice can find it again.
@@ -60,14 +65,17 @@ pub fn runs_to_show(talk: &Conversation) -> Vec<Uuid> {
         .values()
         .filter_map(|entry| entry.cross_check_with(Finding::Disputed))
         .take(MAX_DETAILS);
-    talk.discovery.failed.into_iter().chain(recoveries).chain(disputes).chain(details).collect()
+    let lacking_keys = talk.key_checks_at(Some(false)).map(|check| check.run).take(MAX_DETAILS);
+    let tests = talk.tests.values().filter(|it| it.progress == Progress::Failed).map(|it| it.run);
+    let trouble = recoveries.chain(disputes).chain(lacking_keys).chain(tests.take(MAX_DETAILS));
+    talk.discovery.failed.into_iter().chain(trouble).chain(details).collect()
 }
 
 /// Trouble first, then what destroys, so that these survive any cut.
 fn by_importance(talk: &Conversation) -> Vec<&Entry> {
     let mut entries: Vec<_> = talk.entries.values().collect();
     entries.sort_by_key(|entry| match &entry.phase {
-        phase if is_trouble(phase) || entry.is_disputed() => 0,
+        phase if is_trouble(phase) || entry.is_barred() => 0,
         Phase::Unchanged(_) => 3,
         _ if talk.awaits_acceptance(entry) => 1,
         phase if phase.plan().is_some_and(|plan| plan.changes.destroy > 0) => 1,
@@ -91,6 +99,7 @@ impl Board<'_> {
         let limit = self.forge.comment_limit();
         let entries = by_importance(self.talk);
         let mut text = format!("{MARKER}\n### {}\n\n{}\n\n", self.headline(), self.totals());
+        text += &self.findings(&entries, limit / 4);
         text += &self.alerts(&entries, limit / 5);
         let ending = self.next_steps();
         let footer = self.footer();
@@ -124,6 +133,8 @@ impl Board<'_> {
             format!("⏳ Applying {projects}")
         } else if talk.interruptions.iter().any(|lost| lost.unsettled) {
             "🛑 An apply was interrupted".to_owned()
+        } else if !talk.is_live() && talk.entries.values().any(Entry::is_being_handed_over) {
+            "⚠️ No longer open, but a handover keeps its lock".to_owned()
         } else if talk.mr.state == MrState::Merged && !talk.is_live() {
             "Merged; the locks are freed".to_owned()
         } else if talk.mr.state == MrState::Closed {
@@ -145,6 +156,14 @@ impl Board<'_> {
             format!("❌ Plan failed for {projects}")
         } else if talk.entries.values().any(Entry::is_disputed) {
             "❌ OpenTofu does not confirm a plan".to_owned()
+        } else if talk.entries.values().any(Entry::fails_a_policy) {
+            "❌ A plan does not pass the policies".to_owned()
+        } else if talk.key_checks_at(None).next().is_some() {
+            "⏳ Checking that the readers hold the key".to_owned()
+        } else if talk.entries.values().any(Entry::is_barred) {
+            "⚠️ Work on a state is not ready".to_owned()
+        } else if talk.is_testing() {
+            "⏳ Testing".to_owned()
         } else if talk
             .entries
             .values()

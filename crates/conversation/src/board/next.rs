@@ -76,7 +76,11 @@ impl Board<'_> {
             } else {
                 steps.extend(self.how_to_apply());
                 steps.extend(self.what_the_merge_applies());
+                steps.extend(self.how_to_destroy());
             }
+        }
+        if steps.is_empty() && talk.is_testing() {
+            steps.push("Wait for the tests. To stop them, comment `sluice cancel`.".to_owned());
         }
         if steps.is_empty() && talk.is_done() && !talk.entries.is_empty() {
             let holds_locks = talk.any(|phase| matches!(phase, Phase::Applied { .. }));
@@ -129,6 +133,10 @@ impl Board<'_> {
                 &Entry::is_disputed,
                 "if the difference stays, switch it to `engine: opentofu` first. To check again, comment",
             ),
+            step(
+                &|e| e.fails_a_policy() || e.trial().is_some_and(|trial| trial.is_blocked()),
+                "see the fix above. To check again without a push, comment",
+            ),
             step(&|e| matches!(e.phase, Phase::Idle(_)), "to plan, comment"),
             step(
                 &is_settled_in_part,
@@ -175,6 +183,31 @@ impl Board<'_> {
         self.talk.awaits_merge().then(|| format!("To apply {names}, merge.{}", requirements(&due)))
     }
 
+    fn how_to_destroy(&self) -> Vec<String> {
+        let step = |entry: &Entry| {
+            let Phase::Planned(plan) = &entry.phase else { return None };
+            let when = if entry.applies_after_merge() && self.talk.is_open() {
+                "merge, then "
+            } else {
+                ""
+            };
+            (self.talk.may_apply && !plan.reviewed.protected.is_empty() && !entry.is_barred()).then(|| {
+                format!(
+                    "{} destroys what is protected. Push a fix or, if you mean it, {when}comment {}.{}",
+                    name_list([entry.name()]),
+                    wording::apply_destroying(entry.name(), &plan.reviewed),
+                    requirements(&[entry])
+                )
+            })
+        };
+        let mut size = 0;
+        let fits = |step: &String| {
+            size += step.len();
+            size < self.forge.comment_limit() / 10
+        };
+        self.talk.in_order().filter_map(step).take_while(fits).collect()
+    }
+
     fn how_to_apply(&self) -> Option<String> {
         let talk = self.talk;
         let mut ready: Vec<_> =
@@ -183,10 +216,13 @@ impl Board<'_> {
             return Some(wording::plans_only(&talk.mr.target_branch, &talk.mr.default_branch));
         }
         ready.retain(|entry| {
-            !(entry.is_disputed() || entry.applies_after_merge() && talk.is_open())
+            let is_protected =
+                entry.phase.plan().is_some_and(|it| !it.reviewed.protected.is_empty());
+            !(is_protected || entry.is_barred() || entry.applies_after_merge() && talk.is_open())
         });
         let first = ready.first()?;
         let mut step = match ready.len() {
+            1 if first.trial().is_some() => "To carry this out, comment `sluice apply`.".to_owned(),
             1 => "To apply this plan, comment `sluice apply`.".to_owned(),
             n => format!(
                 "To apply these {n} plans, comment `sluice apply`; for just one, {}.",

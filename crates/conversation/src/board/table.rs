@@ -7,7 +7,7 @@ use sluice_model::text::{count, shorten};
 
 use uuid::Uuid;
 
-use super::{Board, checklist};
+use super::{Board, checklist, operations};
 
 use crate::cross_check::Finding;
 use crate::markup::{cell, code, name, name_list, prose};
@@ -22,7 +22,9 @@ const SHORT_TABLE: usize = 15;
 impl Board<'_> {
     pub(super) fn table(&self, entries: &[&Entry], room: usize) -> String {
         let is_folded = |entry: &&Entry| {
-            entries.len() > SHORT_TABLE && matches!(entry.phase, Phase::Unchanged(_))
+            entries.len() > SHORT_TABLE
+                && matches!(entry.phase, Phase::Unchanged(_))
+                && !self.talk.tests.contains_key(entry.name())
         };
         let (folded, shown): (Vec<_>, Vec<_>) = entries.iter().copied().partition(is_folded);
         let mut text = self.rows(&shown, room);
@@ -93,7 +95,8 @@ impl Board<'_> {
         let hold = self.talk.hold.as_ref().filter(|(run, _)| live_run == Some(*run));
         let status = hold
             .map(|(_, hold)| wording::held(hold, self.forge))
-            .or_else(|| self.switch_status(entry));
+            .or_else(|| self.switch_status(entry))
+            .or_else(|| operations::status(entry));
         let mut status = vec![status.unwrap_or_else(|| self.status(entry))];
         if let Some(plan) =
             entry.phase.plan().filter(|_| !matches!(entry.phase, Phase::Applied { .. }))
@@ -105,6 +108,8 @@ impl Board<'_> {
             Finding::Confirmed => "OpenTofu agrees".to_owned(),
             Finding::Disputed => "❌ not confirmed by OpenTofu".to_owned(),
         }));
+        status.extend(entry.fails_a_policy().then(|| "❌ policy not met".to_owned()));
+        status.extend(self.test_status(entry));
         if !entry.args.is_empty() {
             status.push(format!("with {}", code(&shorten(&entry.args.join(" "), 200))));
         }

@@ -4,6 +4,7 @@ use sluice_model::project::{Selector, WORKSPACE_RULE, clean_path, is_valid_works
 
 use sluice_model::text::shorten;
 
+use super::operands::{check_address, operation};
 use super::{Command, Verb, quote};
 
 /// The engine's flags that a comment may use. The others choose files, state or plugins, which
@@ -14,9 +15,17 @@ const WITHOUT_VALUE: [&str; 3] = ["-destroy", "-refresh-only", "-compact-warning
 
 /// The error is a hint, as plain text with backticks around code.
 pub fn parse(verb: Verb, words: &[String]) -> Result<Command, String> {
-    let mut command =
-        Command { verb, selector: Selector::default(), args: Vec::new(), reason: None };
-    let mut words = words.iter();
+    let mut command = Command {
+        verb,
+        selector: Selector::default(),
+        args: Vec::new(),
+        reason: None,
+        operation: None,
+        destroys: Vec::new(),
+        policy_set: None,
+        clears_approval: false,
+    };
+    let (mut words, mut operands) = (words.iter(), Vec::new());
     while let Some(word) = words.next() {
         let (flag, attached) = word.split_once('=').map_or((&**word, None), |(f, v)| (f, Some(v)));
         let mut value = || {
@@ -45,8 +54,20 @@ pub fn parse(verb: Verb, words: &[String]) -> Result<Command, String> {
                 let words = [value()?].into_iter().chain(words.by_ref().map(String::as_str));
                 command.reason = Some(shorten(&words.collect::<Vec<_>>().join(" "), 200));
             }
+            "--destroy" if verb == Verb::Apply => {
+                let address = value()?;
+                check_address(address)?;
+                command.destroys.push(address.to_owned());
+            }
+            "--policy-set" if verb == Verb::ApprovePolicies => {
+                command.policy_set = Some(value()?.to_owned())
+            }
+            "--clear-policy-approval" if verb == Verb::ApprovePolicies && attached.is_none() => {
+                command.clears_approval = true;
+            }
             "-h" | "--help" => return Ok(Command { verb: Verb::Help, ..command }),
             "--" => command.args = engine_args(verb, words.by_ref())?,
+            _ if verb.takes_operands() && !word.starts_with('-') => operands.push(word.clone()),
             _ => return Err(unexpected(verb, word, flag)),
         }
     }
@@ -54,7 +75,10 @@ pub fn parse(verb: Verb, words: &[String]) -> Result<Command, String> {
     if !names.is_empty() && (dir.is_some() || workspace.is_some()) {
         return Err("`-p` names a project in full, so leave out `-d` and `-w`.".to_owned());
     }
-    Ok(command)
+    if verb.takes_operands() && names.len() > 1 {
+        return Err(format!("`{}` works on one project at a time.", verb.as_str()));
+    }
+    Ok(Command { operation: operation(verb, operands)?, ..command })
 }
 
 /// Whether a plan with these arguments leads to something else than all that the code says.
@@ -109,17 +133,19 @@ fn engine_args<'a>(
     verb: Verb,
     mut words: impl Iterator<Item = &'a String>,
 ) -> Result<Vec<String>, String> {
-    if verb != Verb::Plan {
+    if verb != Verb::Plan && verb != Verb::Import {
         return Err(
-            "Only `plan` takes arguments after `--`. An apply runs the saved plan exactly \
-             as it was shown, so plan with those arguments first."
+            "Only `plan` and `import` take arguments after `--`. An apply runs the saved plan \
+             exactly as it was shown, so plan with those arguments first."
                 .to_owned(),
         );
     }
     let mut args = Vec::new();
     while let Some(word) = words.next() {
         let flag = flag_of(word);
-        if WITH_VALUE.contains(&flag) && !word.contains('=') {
+        if verb == Verb::Import && !sets_variables(std::slice::from_ref(word)) {
+            return Err("After `--`, an import takes only `-var` and `-var-file`. The address and the id go before it.".to_owned());
+        } else if WITH_VALUE.contains(&flag) && !word.contains('=') {
             let value = words.next().ok_or_else(|| format!("`{flag}` needs a value."))?;
             args.push(format!("{flag}={value}"));
         } else if WITH_VALUE.contains(&flag) || WITHOUT_VALUE.contains(&flag) {

@@ -1,12 +1,14 @@
 //! Telling commands from the rest of a conversation.
 
 mod flags;
+mod operands;
 #[cfg(test)]
 mod tests;
 mod words;
 
 pub use flags::{is_partial, sets_variables};
 use serde::{Deserialize, Serialize};
+use sluice_model::operation::Operation;
 use sluice_model::project::Selector;
 pub use words::quote;
 
@@ -30,10 +32,17 @@ pub enum Verb {
     Freeze,
     Thaw,
     Help,
+    Import,
+    Move,
+    Remove,
+    Encrypt,
+    HandOver,
+    Test,
+    ApprovePolicies,
 }
 
 impl Verb {
-    const TYPED: [Self; 9] = [
+    const TYPED: [Self; 16] = [
         Self::Plan,
         Self::Apply,
         Self::Unlock,
@@ -43,6 +52,13 @@ impl Verb {
         Self::Freeze,
         Self::Thaw,
         Self::Help,
+        Self::Import,
+        Self::Move,
+        Self::Remove,
+        Self::Encrypt,
+        Self::HandOver,
+        Self::Test,
+        Self::ApprovePolicies,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -57,7 +73,26 @@ impl Verb {
             Self::Freeze => "freeze",
             Self::Thaw => "thaw",
             Self::Help => "help",
+            Self::Import => "import",
+            Self::Move => "state mv",
+            Self::Remove => "state rm",
+            Self::Encrypt => "state encrypt",
+            Self::HandOver => "handover",
+            Self::Test => "test",
+            Self::ApprovePolicies => "approve_policies",
         }
+    }
+
+    fn takes_operands(self) -> bool {
+        matches!(self, Self::Import | Self::Move | Self::Remove | Self::HandOver)
+    }
+
+    /// The verb that `text` starts with, and what follows it.
+    fn leading(text: &str) -> Option<(Self, &str)> {
+        let (first, rest) = first_word(text);
+        let (second, after) = first_word(rest);
+        let of_two = || Some((Self::named(&format!("{first} {second}"))?, after));
+        Self::named(first).map(|verb| (verb, rest)).or_else(of_two)
     }
 
     fn named(word: &str) -> Option<Self> {
@@ -79,6 +114,12 @@ pub struct Command {
     pub args: Vec<String>,
     /// For a `freeze`.
     pub reason: Option<String>,
+    pub operation: Option<Operation>,
+    /// The protected addresses that an `apply` may destroy.
+    pub destroys: Vec<String>,
+    /// These two are for `approve_policies`.
+    pub policy_set: Option<String>,
+    pub clears_approval: bool,
 }
 
 /// What a comment asks of Sluice: a command, or a hint for one that went wrong. A hint is plain
@@ -91,16 +132,23 @@ pub fn parse(comment: &str, bot: &str) -> Option<Request> {
     let (line, more) = text.split_once('\n').unwrap_or((text, ""));
     let (first, rest) = first_word(line);
     if !is_address(first, bot) {
-        return if more.is_empty() { parse_unaddressed(first, rest) } else { None };
+        return if more.is_empty() { parse_unaddressed(line) } else { None };
     }
-    let (word, rest) = first_word(rest);
-    match Verb::named(word) {
+    let (verb, (word, rest)) = (Verb::leading(rest), first_word(rest));
+    match verb {
         Some(_) if !more.is_empty() => {
             Some(Err("A command must be the whole comment, on one line.".to_owned()))
         }
-        Some(verb) => Some(parse_flags(verb, rest)),
+        Some((verb, flags)) => Some(parse_flags(verb, flags)),
         None if !more.is_empty() => None,
         None if matches!(word, "" | "-h" | "--help") => Some(parse_flags(Verb::Help, "")),
+        None if word == "state"
+            && ["", "list", "show", "pull", "push", "move", "remove"]
+                .contains(&first_word(rest).0) =>
+        {
+            Some(Err("The commands for a state are `state mv`, `state rm` and `state encrypt`."
+                .to_owned()))
+        }
         // "sluice is slow today" is prose.
         None if !looks_like_flags(rest) => None,
         None => Some(Err(match Verb::near(word, 2) {
@@ -116,11 +164,18 @@ pub fn may_be_request(comment: &str) -> bool {
     parse(comment, mentioned.unwrap_or_default()).is_some()
 }
 
-fn parse_unaddressed(first: &str, rest: &str) -> Option<Request> {
-    if looks_like_flags(rest) {
-        if let Some(verb) = Verb::named(first) {
-            return Some(parse_flags(verb, rest));
+fn parse_unaddressed(line: &str) -> Option<Request> {
+    match Verb::leading(line) {
+        // On its own, each of these is a word that people say.
+        Some((Verb::Test | Verb::HandOver | Verb::Import, "")) => return None,
+        Some((verb, flags)) if looks_like_flags(flags) => return Some(parse_flags(verb, flags)),
+        Some((verb, operands)) if verb.takes_operands() => {
+            return parse_flags(verb, operands).ok().map(Ok);
         }
+        _ => {}
+    }
+    let (first, rest) = first_word(line);
+    if looks_like_flags(rest) {
         // The others are a letter away from too many words: "that", "breeze", "hell".
         let everyday = [Verb::Plan, Verb::Apply, Verb::Unlock, Verb::Cancel];
         let typo = Verb::near(first, 1).filter(|verb| everyday.contains(verb));
@@ -131,9 +186,10 @@ fn parse_unaddressed(first: &str, rest: &str) -> Option<Request> {
     let first = first.to_lowercase();
     let meant_us = ["terraform", "tofu", "opentofu"].contains(&first.as_str())
         || strsim::damerau_levenshtein(&first, "sluice") <= 2;
-    let (word, rest) = first_word(rest);
-    let verb = Verb::named(word).filter(|_| meant_us && looks_like_flags(rest))?;
-    Some(Err(did_you_mean(verb, rest)))
+    let (verb, flags) = Verb::leading(rest).filter(|_| meant_us)?;
+    let is_command =
+        looks_like_flags(flags) || (verb.takes_operands() && parse_flags(verb, flags).is_ok());
+    is_command.then(|| Err(did_you_mean(verb, flags)))
 }
 
 fn parse_flags(verb: Verb, text: &str) -> Request {

@@ -52,6 +52,37 @@ fn a_pasted_command_runs_and_a_quoted_one_does_not() {
 }
 
 #[test]
+fn work_on_a_state_takes_addresses_as_a_plan_prints_them() {
+    let operation = |text| command(text).operation.unwrap();
+    let (from, to) = ("pet.a[0]".to_owned(), r#"module.b["x y"].pet.a"#.to_owned());
+    assert_eq!(
+        operation(r#"State MV pet.a[0] module.b["x y"].pet.a -p db"#),
+        Operation::Move { from, to }
+    );
+    let import = command("sluice import -d db pet.a 'a=b c' -- -var n=1");
+    assert_eq!(import.operation.unwrap().operands(), ["pet.a", "a=b c"]);
+    assert_eq!(import.args, ["-var=n=1"]);
+    assert_eq!(operation("state encrypt"), Operation::Encrypt);
+    assert_eq!(command("apply --destroy pet.a --destroy=pet.b").destroys, ["pet.a", "pet.b"]);
+    for (text, words) in [
+        ("sluice import pet.a", "an address and an id"),
+        ("sluice state rm -p db", "at least one address"),
+        ("sluice state rm everything", "is no address"),
+        ("sluice state mv -p a -p b pet.a pet.b", "one project at a time"),
+        ("sluice state list", "`state mv`, `state rm`"),
+        ("sluice import pet.a 1 -- -state=x", "only `-var`"),
+        ("terraform state rm pet.a", "Did you mean `sluice state rm pet.a`?"),
+    ] {
+        assert!(hint(text).contains(words), "{text}: {}", hint(text));
+    }
+    for prose in
+        ["test", "Test", "handover", "import it first", "test passes now", "state mv is risky"]
+    {
+        assert_eq!(parse(prose, "infra"), None, "{prose}");
+    }
+}
+
+#[test]
 fn selectors_are_read_in_each_spelling() {
     assert_eq!(command("apply -p db --project=app/blue").selector.names, ["db", "app/blue"]);
     let selector = command("plan -d ./envs/prod/ --workspace eu").selector;

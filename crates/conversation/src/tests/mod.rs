@@ -4,6 +4,7 @@ mod board;
 mod flows;
 mod order;
 mod random;
+mod scrutiny;
 mod switchover;
 
 use std::collections::HashMap;
@@ -27,7 +28,7 @@ const NOW: Time = Time::UNIX_EPOCH;
 const CHECKS: Checks = Checks { approvers: Vec::new(), mergeability: Mergeability::Mergeable };
 
 fn writes(kind: RunKind) -> bool {
-    matches!(kind, RunKind::Apply | RunKind::Rollback | RunKind::Recover)
+    matches!(kind, RunKind::Apply | RunKind::Rollback | RunKind::Recover | RunKind::Test)
 }
 
 #[track_caller]
@@ -49,6 +50,7 @@ fn found(name: &str) -> Found {
             engine: Default::default(),
             watch: Default::default(),
             reads: Vec::new(),
+            writing_key: None,
         },
         gates: Default::default(),
         autoplan: true,
@@ -73,7 +75,7 @@ fn staged(name: &str, readers: &[&str]) -> Found {
     });
     let reader = |name: &&str| {
         let Project { id, state, .. } = found(name).project;
-        Reader { id, state, declared: None }
+        Reader { id, state, declared: None, code: None }
     };
     project.links.readers = readers.iter().map(reader).collect();
     project
@@ -108,7 +110,8 @@ fn planned(add: u32, destroy: u32, lines: usize) -> Outcome {
     let resources = deletions.chain((0..add).map(|n| change(Action::Create, '+', n))).collect();
     let changes = Changes { add, destroy, ..Default::default() };
     let release = Release { engine: Engine::Opentofu, version: "1.11.5".parse().unwrap() };
-    Outcome::Planned { release, summary: PlanSummary { changes, resources, ..Default::default() } }
+    let summary = PlanSummary { changes, resources, ..Default::default() };
+    Outcome::Planned { release, summary, review: Box::default() }
 }
 
 /// Stands in for the server: keeps what turns return, and feeds it back.

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use sluice_model::review::Scrutiny;
 use sluice_model::run::{Outdated, PlanTask, RunKind, Source, Task};
 use sluice_model::state::StateKey;
 use uuid::Uuid;
 
 use super::io::News;
 use super::{Turn, queued_run, waiting_run};
+use crate::command::is_partial;
 use crate::locks::{MrId, Verdict};
 use crate::record::{Entry, Phase};
 use crate::wording;
@@ -50,6 +52,8 @@ impl Turn<'_> {
             .filter_map(|entry| Some((entry.state.as_ref()?, entry)))
             .collect();
         let applied: HashSet<_> = talk.applied.iter().map(|touched| &touched.state).collect();
+        let frozen = talk.entries.values().filter(|entry| entry.is_being_handed_over());
+        let frozen: HashSet<_> = frozen.filter_map(|entry| entry.state.as_ref()).collect();
         let me = self.world.me;
         self.world.locks.locks.retain(|state, lock| {
             if lock.holder != me {
@@ -57,7 +61,8 @@ impl Turn<'_> {
             }
             let entry = entries.get(state);
             let cutover = talk.cutovers.get(state);
-            lock.applied = applied.contains(state) || cutover.is_some();
+            let outlasts_closing = cutover.is_some() || frozen.contains(state);
+            lock.applied = applied.contains(state) || outlasts_closing;
             lock.busy = entry.is_some_and(|e| e.phase.is_applying())
                 || talk.is_unsettled(state)
                 || cutover.is_some_and(|cutover| !cutover.is_at_rest());
@@ -65,7 +70,7 @@ impl Turn<'_> {
                 entry.name().clone_into(&mut lock.project);
             }
             lock.busy
-                || cutover.is_some()
+                || outlasts_closing
                 || (talk.is_open() && (lock.applied || (talk.may_apply && entry.is_some())))
                 || (talk.after_merge.is_some() && entry.is_some_and(|entry| entry.is_unfinished()))
         });
@@ -182,6 +187,13 @@ impl Turn<'_> {
             readers: readers
                 .filter_map(|it| Some((it.id.name.clone(), self.certain_release(it)?.clone())))
                 .collect(),
+            purpose: self.purpose(entry),
+            scrutiny: Scrutiny {
+                protection: self.protection(entry),
+                has_policies: !self.world.rules.policy_sets.is_empty(),
+                previous: entry.previous.filter(|_| !is_partial(&entry.args)),
+                providers: facts.map(|facts| facts.providers.clone()).unwrap_or_default(),
+            },
         }
     }
 }

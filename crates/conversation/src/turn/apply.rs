@@ -12,14 +12,17 @@ use uuid::Uuid;
 use super::io::{Checks, Order};
 use super::orders::Answer;
 use super::{Turn, waiting_run};
+use crate::command::Command;
 use crate::markup::{code, name, name_list, prose};
-use crate::record::{Entry, Phase, SavedPlan};
+use crate::record::{Entry, Phase};
 use crate::wording;
 
 /// A command or a merge that asks for applies.
 pub(super) struct Sanction<'a> {
     pub at: Time,
     pub checks: Option<&'a Checks>,
+    /// The protected addresses that it names.
+    pub destroys: &'a [String],
 }
 
 pub(super) struct Verdict {
@@ -30,21 +33,15 @@ pub(super) struct Verdict {
 }
 
 impl Turn<'_> {
-    pub(super) fn apply(&mut self, order: &Order, selector: &Selector) -> Answer {
-        let mr = &self.talk.mr;
-        if !self.world.rules.may_apply_into(&mr.target_branch, &mr.default_branch) {
-            return Err(wording::plans_only(&mr.target_branch, &mr.default_branch));
-        }
-        if let Some(unknown) = selector.names.iter().find(|n| !self.talk.entries.contains_key(*n)) {
-            let plan = wording::command("plan", Some(unknown));
-            return Err(format!("{} has no plan here. Comment {plan} first.", name(unknown)));
-        }
-        self.check_not_frozen()?;
+    pub(super) fn apply(&mut self, order: &Order, command: &Command) -> Answer {
+        let Command { selector, destroys, .. } = command;
+        self.check_may_apply(selector)?;
+        self.check_destroyed(command)?;
         // If the comment never got through, this is the moment to send it again.
         self.newsworthy = true;
         let is_bare = *selector == Selector::default();
         self.check_switchover(is_bare)?;
-        let sanction = Sanction { at: order.arrived_at, checks: order.checks.as_ref() };
+        let sanction = Sanction { at: order.arrived_at, checks: order.checks.as_ref(), destroys };
         let Verdict { accepted, left_out } = self.judge(
             |entry| selector.matches(&entry.project.id),
             !selector.is_explicit(),
@@ -63,6 +60,18 @@ impl Turn<'_> {
         }
         self.accept_plans(&accepted);
         Ok(format!("accepted for {applying}."))
+    }
+
+    pub(super) fn check_may_apply(&self, selector: &Selector) -> Result<(), String> {
+        let mr = &self.talk.mr;
+        if !self.world.rules.may_apply_into(&mr.target_branch, &mr.default_branch) {
+            return Err(wording::plans_only(&mr.target_branch, &mr.default_branch));
+        }
+        if let Some(unknown) = selector.names.iter().find(|n| !self.talk.entries.contains_key(*n)) {
+            let plan = wording::command("plan", Some(unknown));
+            return Err(format!("{} has no plan here. Comment {plan} first.", name(unknown)));
+        }
+        self.check_not_frozen()
     }
 
     pub(super) fn check_not_frozen(&self) -> Result<(), String> {
@@ -128,10 +137,6 @@ impl Turn<'_> {
         self.talk.discovery.start_over();
     }
 
-    pub(super) fn was_shown(&self, plan: &SavedPlan, by: Time) -> bool {
-        self.world.plans.get(&plan.run).is_some_and(|times| times.was_ready_at(by))
-    }
-
     /// Why `entry` may not be applied, as Markdown.
     fn obstacle(&self, entry: &Entry, sanction: &Sanction) -> Option<String> {
         let again = "Read the plan when it is there, then comment `sluice apply` again.";
@@ -155,26 +160,39 @@ impl Turn<'_> {
         if entry.applies_after_merge() && self.talk.is_open() {
             return Some("it is applied after the merge. Merge this to apply it.".to_owned());
         }
-        if let Some(why) = self.obstacle_to_cutover(entry) {
-            return Some(why);
+        let in_plan = self
+            .obstacle_to_cutover(entry)
+            .or_else(|| self.obstacle_to_operation(entry))
+            .or_else(|| self.obstacle_in_policies(entry));
+        if in_plan.is_some() {
+            return in_plan;
         }
-        let Some(checks) = sanction.checks else {
-            return Some("its requirements could not be checked. Comment again.".to_owned());
-        };
-        if !self.was_shown(plan, sanction.at) {
+        if sanction.checks.is_some() && !self.world.was_shown(plan.run, sanction.at) {
             return Some(
                 "its plan is newer than the command. Read it, then comment `sluice apply` again."
                     .to_owned(),
             );
         }
+        let holder = entry.state.as_ref().and_then(|state| self.world.locks.holder(state));
+        if holder != Some(self.world.me) {
+            return Some(format!("this merge request does not hold its lock. {again}"));
+        }
+        let unmet = self.unmet_requirements(entry, sanction.checks);
+        unmet.or_else(|| self.obstacle_in_protection(entry, plan, sanction.destroys))
+    }
+
+    pub(super) fn unmet_requirements(
+        &self,
+        entry: &Entry,
+        checks: Option<&Checks>,
+    ) -> Option<String> {
+        let Some(checks) = checks else {
+            return Some("its requirements could not be checked. Comment again.".to_owned());
+        };
         if self.talk.discovery.failed.is_some() {
             return Some(
                 "its gates cannot be read until the error in Sluice's comment is fixed.".to_owned(),
             );
-        }
-        let holder = entry.state.as_ref().and_then(|state| self.world.locks.holder(state));
-        if holder != Some(self.world.me) {
-            return Some(format!("this merge request does not hold its lock. {again}"));
         }
         let requirements = self.current_requirements(entry).into_iter();
         let unmet: Vec<_> =

@@ -38,7 +38,9 @@ impl Turn<'_> {
         let talk = &*self.talk;
         let planned = talk.entries.values().filter(|entry| entry.phase.live_run() == Some(run));
         let switched = talk.cutovers.values().filter(|it| it.job.is_some_and(|job| job.run == run));
-        let names = planned.map(|entry| &entry.project.id).chain(switched.map(|it| it.id()));
+        let tested = talk.tests.values().filter(|it| it.run == run && it.is_live());
+        let names = (planned.map(|entry| &entry.project.id).chain(switched.map(|it| it.id())))
+            .chain(tested.map(|it| &it.task.on.project.id));
         let names: Vec<_> = names.map(|id| id.name.clone()).collect();
         if !names.is_empty() {
             return self.cancel(&Selector { names, ..Selector::default() });

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sluice_model::discovery::{Discovery, DiscoveryRequest, Found, Problem};
+use sluice_model::operation::Operation;
 use sluice_model::project::ProjectRef;
-use sluice_model::run::{DiscoverTask, Discovered, Outcome, Outdated, Refs, RunKind, Source, Task};
+use sluice_model::run::{DiscoverTask, Discovered, Outcome, Outdated, Refs, Source, Task};
 use sluice_model::state::StateKey;
 use uuid::Uuid;
 
@@ -37,7 +38,7 @@ impl Turn<'_> {
         let Some(orders) = self.talk.discovery.due.take() else { return };
         // A project that this merge request has changed stays its concern, even if a later
         // push takes the change back: only another apply undoes it.
-        let active = self.talk.entries.values().filter(|e| e.phase != Phase::Idle(Idle::Unplanned));
+        let active = self.talk.entries.values().filter(|entry| is_active(entry));
         let keep: BTreeSet<_> = active
             .map(|entry| &entry.project.id)
             .chain(self.talk.applied.iter().map(|touched| &touched.id))
@@ -53,21 +54,16 @@ impl Turn<'_> {
                 rules: self.world.rules.clone(),
                 selectors: selectors.cloned().collect(),
                 keep: keep.into_iter().cloned().collect(),
+                wants_reading_code: self.talk.written_with.values().any(Option::is_some)
+                    || (orders.iter().map(|order| &order.operation))
+                        .chain(self.talk.entries.values().map(|entry| &entry.operation))
+                        .any(|operation| *operation == Some(Operation::Encrypt)),
+                is_for_drift: false,
             },
             is_merged: !self.talk.is_open(),
         };
         let id = Uuid::now_v7();
-        self.effects.runs.push(NewRun {
-            id,
-            kind: RunKind::Discover,
-            project: None,
-            state: None,
-            pool: self.world.rules.pool.clone(),
-            commit: self.talk.mr.head.clone(),
-            task: Some(Task::Discover(task)),
-            waits_for: None,
-            is_on_production_line: false,
-        });
+        self.effects.runs.push(NewRun::apart(id, &self.world.rules.pool, Task::Discover(task)));
         self.talk.discovery.running = Some((id, orders));
     }
 
@@ -88,6 +84,8 @@ impl Turn<'_> {
         self.talk.discovery.failed = None;
         self.just_discovered = true;
 
+        let mut orders = orders.to_vec();
+        orders.retain(|order| self.names_one_project(order, &discovery));
         let accepted = self.talk.names(Phase::is_applying).len();
         let mut old = std::mem::take(&mut self.talk.entries);
         let mut warnings = discovery.warnings.clone();
@@ -98,7 +96,7 @@ impl Turn<'_> {
                 .clone()
                 .or_else(|| self.world.lost_state(found, &discovery, &orphans));
             let name = &found.project.id.name;
-            if let Some(entry) = self.reconcile(found, old.remove(name), orders, problem) {
+            if let Some(entry) = self.reconcile(found, old.remove(name), &orders, problem) {
                 warnings.extend(state_warning(found, &entry));
                 self.talk.entries.insert(name.clone(), entry);
             }
@@ -107,7 +105,7 @@ impl Turn<'_> {
         if self.talk.names(Phase::is_applying).len() < accepted {
             self.stop_the_rest();
         }
-        for order in orders {
+        for order in &orders {
             self.answer_if_unmatched(order, &discovery);
         }
         warnings.truncate(MAX_WARNINGS);
@@ -120,6 +118,7 @@ impl Turn<'_> {
             orphaned: self.orphaned(&discovery),
             needs: discovery.needs,
         });
+        self.void_old_key_checks();
     }
 
     fn reconcile(
@@ -130,7 +129,7 @@ impl Turn<'_> {
         problem: Option<Problem>,
     ) -> Option<Entry> {
         let id = &found.project.id;
-        let was_active = old.as_ref().is_some_and(|old| old.phase != Phase::Idle(Idle::Unplanned));
+        let was_active = old.as_ref().is_some_and(is_active);
         let concerned = found.affected
             || self.talk.followers.contains(id)
             || self.talk.applied.iter().any(|touched| is_same(&touched.id, &touched.state, found))
@@ -163,10 +162,12 @@ impl Turn<'_> {
             args: Vec::new(),
             voided: None,
             cross_check: None,
+            operation: None,
+            previous: None,
             phase: Phase::Idle(Idle::Unplanned),
         };
         let mut changed = false;
-        let mut old_pool = None;
+        let mut old_gates = None;
         if let Some(old) = old {
             changed = found.stale || old.project != found.project;
             if !entry.located {
@@ -175,18 +176,27 @@ impl Turn<'_> {
             }
             (entry.args, entry.voided, entry.phase) = (old.args, old.voided, old.phase);
             (entry.route, entry.cross_check) = (old.route, old.cross_check);
-            old_pool = Some(old.gates.pool);
+            (entry.operation, entry.previous) = (old.operation, old.previous);
+            old_gates = Some(old.gates);
         }
         let inherited = if entry.located { self.world.inherit_gates(&mut entry) } else { Ok(()) };
-        changed |= old_pool.is_some_and(|pool| pool != entry.gates.pool);
+        changed |= old_gates.is_some_and(|old| {
+            old.pool != entry.gates.pool || !old.protection().includes(&entry.gates.protection())
+        });
         if let Some(problem) = problem.or(inherited.err()) {
             entry.phase = Phase::Blocked(problem);
         } else if let Some(order) = order {
             (entry.args, entry.voided, entry.phase) = (order.args.clone(), None, Phase::PENDING);
+            if !entry.is_being_handed_over()
+                || matches!(order.operation, Some(Operation::HandOver { .. }))
+            {
+                entry.operation.clone_from(&order.operation);
+            }
         } else {
             match entry.phase {
                 Phase::Idle(Idle::Unplanned) | Phase::Blocked(_) => {
-                    let plans = found.autoplan && self.talk.autoplans();
+                    let plans = (found.autoplan && self.talk.autoplans())
+                        || (entry.is_being_handed_over() && !self.talk.mr.from_fork);
                     entry.phase = if plans { Phase::PENDING } else { Phase::Idle(Idle::Unplanned) };
                 }
                 Phase::Idle(_) | Phase::Pending { .. } => {}
@@ -205,7 +215,8 @@ impl Turn<'_> {
         if order.except.is_empty()
             && (unknown.is_some() || (!matches_any && *selector != Default::default()))
         {
-            self.reply(wording::no_such_project(selector, unknown, &discovery.names));
+            let verb = order.operation.as_ref().map_or("plan", Operation::verb);
+            self.reply(wording::no_such_project(verb, selector, unknown, &discovery.names));
         }
     }
 
@@ -228,6 +239,10 @@ impl Turn<'_> {
         );
         orphaned.filter(|project| project.objects != Some(0)).collect()
     }
+}
+
+fn is_active(entry: &Entry) -> bool {
+    entry.phase != Phase::Idle(Idle::Unplanned) || entry.is_being_handed_over()
 }
 
 /// A project may have been renamed since it was applied.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use sluice_model::discovery::{Discovery, Found, Problem};
 use sluice_model::gates::Requirement;
 use sluice_model::project::DEFAULT_WORKSPACE;
+use sluice_model::review::Protection;
 use sluice_model::state::StateKey;
 
 use super::Turn;
@@ -171,5 +172,15 @@ impl Turn<'_> {
             requirements.extend(&owner.gates.requirements);
         }
         requirements
+    }
+
+    /// Likewise.
+    pub(super) fn protection(&self, entry: &Entry) -> Protection {
+        let mut gates = entry.gates.clone();
+        gates.protect.extend(self.world.rules.protect.iter().cloned());
+        match entry.state.as_ref().and_then(|state| self.world.owner(state)) {
+            Some(owner) => gates.tightened_by(&owner.gates).protection(),
+            None => gates.protection(),
+        }
     }
 }

@@ -8,6 +8,7 @@ use sluice_model::Time;
 use sluice_model::engine::Release;
 use sluice_model::forge::{CommitStatus, ForgeKind, MergeRequest, Mergeability, Role, Sha, User};
 use sluice_model::gates::{Gates, RepoRules};
+use sluice_model::review::ProviderVersions;
 use sluice_model::run::{Outcome, RunKind, RunStatus, Task};
 use sluice_model::state::StateKey;
 use uuid::Uuid;
@@ -62,7 +63,7 @@ pub struct Order {
     pub written_at: Time,
     /// When it arrived or, if it came late, was written.
     pub arrived_at: Time,
-    /// For an `apply`.
+    /// For an `apply` or a `test`.
     pub checks: Option<Checks>,
 }
 
@@ -137,10 +138,18 @@ pub struct World {
     pub states: HashMap<StateKey, StateFacts>,
 }
 
+impl World {
+    pub(crate) fn was_shown(&self, plan: Uuid, by: Time) -> bool {
+        self.plans.get(&plan).is_some_and(|times| times.was_ready_at(by))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct StateFacts {
     pub owner: Option<Owner>,
     pub release: Option<Release>,
+    /// As of its last apply.
+    pub providers: ProviderVersions,
     /// What Sluice's own store holds for it.
     pub stored: Option<Stored>,
 }
@@ -208,6 +217,24 @@ pub struct NewRun {
     /// Whom or what it waits for, as plain text.
     pub waits_for: Option<String>,
     pub is_on_production_line: bool,
+}
+
+impl NewRun {
+    /// For a task that says by itself what it works on.
+    pub(crate) fn apart(id: Uuid, pool: &str, task: Task) -> Self {
+        let project = task.project().map(|on| &on.project);
+        Self {
+            id,
+            kind: task.kind(),
+            project: project.map(|it| it.id.name.clone()),
+            state: project.and_then(|it| it.state.clone()),
+            pool: pool.to_owned(),
+            commit: task.refs().head.clone(),
+            waits_for: None,
+            is_on_production_line: false,
+            task: Some(task),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ impl Turn<'_> {
         let has_strays = !talk.strays().is_empty();
         for entry in talk.entries.values_mut() {
             if is_due(entry) && (code_changed || !entry.awaits_merge()) {
-                entry.args.clear();
+                entry.forget_command();
                 entry.void(Outdated::TargetChanged);
                 talk.discovery.make_due();
             } else if let Phase::Accepted { plan, .. } = &entry.phase {
@@ -49,7 +49,7 @@ impl Turn<'_> {
             }
         }
         if let Some(Merge { at, checks }) = merge.as_ref().filter(|_| !has_strays) {
-            let sanction = Sanction { at: *at, checks: Some(checks) };
+            let sanction = Sanction { at: *at, checks: Some(checks), destroys: &[] };
             let verdict = self.judge(Entry::awaits_merge, true, &sanction);
             self.accept_plans(&verdict.accepted);
             if !verdict.left_out.is_empty() {

@@ -9,10 +9,13 @@ mod inherit;
 pub mod io;
 mod merge;
 mod observe;
+mod operations;
 mod orders;
+mod policies;
 mod readers;
 mod results;
 mod switch;
+mod testing;
 mod unlock;
 mod writes;
 
@@ -87,6 +90,7 @@ fn has_something_to_show(talk: &Conversation) -> bool {
 
 fn urgency(talk: &Conversation, newsworthy: bool) -> Urgency {
     let at_work = talk.discovery.running.is_some()
+        || talk.key_checks_at(None).next().is_some()
         || talk.cutovers.values().any(|cutover| cutover.job.is_some_and(|job| job.is_queued))
         || talk.any(|phase| {
             matches!(
@@ -108,6 +112,7 @@ fn automerge(talk: &mut Conversation) -> Option<Message> {
         && talk.may_apply
         && talk.is_done()
         && talk.any(|phase| matches!(phase, Phase::Applied { .. }))
+        && !talk.is_testing()
         && !talk.discovery.is_outstanding();
     let is_due = is_right && talk.automerge.is_none();
     talk.automerge = talk.automerge.or(Some(Automerge::Requested)).filter(|_| is_right);

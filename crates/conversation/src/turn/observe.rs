@@ -2,11 +2,12 @@
 
 use sluice_model::Time;
 use sluice_model::forge::{MergeRequest, MrState, Sha};
+use sluice_model::project::Selector;
 use sluice_model::run::RunStatus;
 
 use super::Turn;
 use super::io::Merge;
-use crate::record::{DiscoveryState, Idle, Phase};
+use crate::record::{DiscoveryState, Entry, Idle, Phase};
 use crate::wording;
 
 impl Turn<'_> {
@@ -39,7 +40,7 @@ impl Turn<'_> {
             if !matches!(entry.phase, Phase::Applying { .. }) {
                 entry.phase = Phase::Idle(Idle::Unplanned);
             }
-            entry.args.clear();
+            entry.forget_command();
             entry.voided = None;
             entry.route = entry.route.take().filter(|_| entry.phase.is_applying());
         }
@@ -48,9 +49,11 @@ impl Turn<'_> {
         let due =
             talk.discovery.due.take().filter(|orders| !orders.is_empty() && !talk.mr.from_fork);
         talk.discovery = DiscoveryState { due, ..DiscoveryState::default() };
-        if talk.autoplans() {
+        let hands_over = talk.entries.values().any(Entry::is_being_handed_over);
+        if talk.autoplans() || (hands_over && !talk.mr.from_fork) {
             talk.discovery.make_due();
         }
+        talk.tests.retain(|_, testing| testing.is_live());
         talk.vouched = false;
         talk.latest = None;
         talk.status_refusal = None;
@@ -96,6 +99,7 @@ impl Turn<'_> {
 
     /// Takes back an apply that has not begun. One that has runs to its end.
     fn withdraw_applies(&mut self) {
+        self.stop_tests(&Selector::default(), RunStatus::Superseded);
         for entry in self.talk.entries.values() {
             if let Phase::Applying { run, .. } = entry.phase {
                 self.effects.stops.push((run, RunStatus::Superseded));

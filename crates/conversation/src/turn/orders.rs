@@ -25,7 +25,12 @@ impl Turn<'_> {
             (Verb::Help, _) => return self.reply(wording::HELP.to_owned()),
             (_, Err(why)) => Err(why),
             (Verb::Plan, Ok(())) => Ok(self.plan(command)),
-            (Verb::Apply, Ok(())) => self.apply(&order, &command.selector),
+            (Verb::Apply, Ok(())) => self.apply(&order, command),
+            (Verb::Test, Ok(())) => self.test(&order, &command.selector),
+            (Verb::ApprovePolicies, Ok(())) => self.approve_policies(&order, command),
+            (Verb::Import | Verb::Move | Verb::Remove | Verb::Encrypt | Verb::HandOver, Ok(())) => {
+                self.operate(command)
+            }
             (Verb::Unlock, Ok(())) => self.unlock(order.role, &command.selector),
             (Verb::UnlockState, Ok(())) => self.unlock_state(&command.selector),
             (Verb::Cancel, Ok(())) => self.cancel(&command.selector),
@@ -47,7 +52,7 @@ impl Turn<'_> {
                     reason: command.reason.clone(),
                 });
             }
-            Err(why) => self.reply(wording::refused(command.verb, &why)),
+            Err(why) => self.reply(wording::refused(command.verb.as_str(), &why)),
         }
     }
 
@@ -69,7 +74,16 @@ impl Turn<'_> {
                 "Only a maintainer or admin of this repository may {deed}, and {who} is neither."
             ));
         }
-        if !matches!(verb, Verb::Plan | Verb::Apply | Verb::Accept) {
+        if matches!(
+            verb,
+            Verb::Unlock
+                | Verb::UnlockState
+                | Verb::Cancel
+                | Verb::Rollback
+                | Verb::Freeze
+                | Verb::Thaw
+                | Verb::Help
+        ) {
             return Ok(());
         }
         if !self.talk.is_live() {
@@ -95,8 +109,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn plan(&mut self, command: &Command) -> String {
-        let Command { selector, args, .. } = command.clone();
+    pub(super) fn plan(&mut self, command: &Command) -> String {
+        let Command { selector, args, operation, .. } = command.clone();
         for entry in self.talk.entries.values_mut() {
             // No `apply` may take the old plan while the new one is on its way.
             let replaced = entry.phase.is_planning() || matches!(entry.phase, Phase::Planned(_));
@@ -105,7 +119,12 @@ impl Turn<'_> {
             }
         }
         self.talk.vouched = true;
-        self.talk.discovery.make_due().push(PlanOrder { selector, args, except: Vec::new() });
+        self.talk.discovery.make_due().push(PlanOrder {
+            selector,
+            args,
+            operation,
+            except: Vec::new(),
+        });
         let when =
             if self.talk.any(Phase::is_applying) { ", and follows the running apply" } else { "" };
         format!("accepted{when}.")
@@ -134,6 +153,7 @@ impl Turn<'_> {
             names.push(entry.project.id.name.clone());
         }
         self.hold_back(|entry| names.contains(&entry.project.id.name), false);
+        names.extend(self.stop_tests(selector, RunStatus::Cancelled));
         match (names.is_empty(), stops_discovery) {
             (true, false) => Err("Nothing that it names is running or waiting.".to_owned()),
             (true, true) => Ok("stopped before anything was planned.".to_owned()),

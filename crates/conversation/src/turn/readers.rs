@@ -42,8 +42,13 @@ impl Turn<'_> {
         }
         let mut voided = BTreeSet::new();
         for entry in self.talk.entries.values_mut().filter(|entry| is_reader(entry)) {
-            // An apply that is under way has checked the outputs for itself.
-            if !matches!(entry.phase, Phase::Idle(_) | Phase::Blocked(_) | Phase::Applying { .. }) {
+            // An apply that is under way has checked the outputs for itself, and a new key will.
+            let is_safe = match entry.phase {
+                Phase::Idle(_) | Phase::Blocked(_) | Phase::Applying { .. } => true,
+                Phase::Accepted { .. } => entry.is_encrypting(),
+                _ => false,
+            };
+            if !is_safe {
                 entry.void(Outdated::OutputsChanged);
                 voided.insert(entry.name().to_owned());
             }

@@ -11,6 +11,7 @@ use crate::command::is_partial;
 use crate::cutover::Cutover;
 use crate::markup::name as code_name;
 use crate::record::{Idle, Interruption, Phase, SavedPlan, Touched};
+use crate::scrutiny::Reviewed;
 use crate::wording;
 
 impl Turn<'_> {
@@ -19,7 +20,7 @@ impl Turn<'_> {
         if let Some((_, orders)) = self.talk.discovery.running.take_if(|(id, _)| *id == run.id) {
             return self.discovery_ended(run.id, &orders, run.outcome);
         }
-        if self.cross_check_ended(&run) {
+        if self.cross_check_ended(&run) || self.key_check_ended(&run) || self.test_ended(&run) {
             return;
         }
         let is_its_job = |cutover: &Cutover| cutover.job.is_some_and(|job| job.run == run.id);
@@ -51,30 +52,29 @@ impl Turn<'_> {
             }
             (Phase::Applying { plan, .. }, _) => self.apply_ended(&name, plan, run),
             (_, Some(Outcome::Located(state))) => self.located(&name, state),
-            (Phase::Planning { source, .. }, Some(Outcome::Planned { release, summary })) => {
-                let changes = summary.changes;
-                let plan = SavedPlan {
-                    run: run.id,
-                    source,
-                    release,
-                    changes,
-                    is_partial,
-                    rehearsed: None,
-                };
-                self.planned(&name, plan, None);
+            (
+                Phase::Planning { source, .. },
+                Some(Outcome::Planned { release, summary, review }),
+            ) => {
+                let reviewed = Reviewed::new(*review, &self.world.rules.policy_sets);
+                let plan = SavedPlan::new(run.id, source, release);
+                self.planned(
+                    &name,
+                    SavedPlan { changes: summary.changes, is_partial, reviewed, ..plan },
+                    None,
+                );
             }
             (Phase::Planning { source, .. }, Some(Outcome::Rehearsed(rehearsal))) => {
                 let route = rehearsal.route.clone();
-                let (release, rehearsed) = (route.to.clone(), Some((*rehearsal).into()));
-                let plan = SavedPlan {
-                    run: run.id,
-                    source,
-                    release,
-                    changes: Default::default(),
-                    is_partial,
-                    rehearsed,
-                };
-                self.planned(&name, plan, Some(route));
+                let plan = SavedPlan::new(run.id, source, route.to.clone());
+                self.planned(
+                    &name,
+                    SavedPlan { rehearsed: Some((*rehearsal).into()), ..plan },
+                    Some(route),
+                );
+            }
+            (Phase::Planning { source, .. }, Some(Outcome::Tried(dry_run))) => {
+                self.tried(&name, run.id, source, *dry_run)
             }
             (_, Some(Outcome::Outdated(why))) => self.void(&name, why),
             _ => self.set_phase(&name, Phase::PlanFailed { run: run.id }),
@@ -85,6 +85,9 @@ impl Turn<'_> {
         self.newsworthy |= !self.talk.any(|phase| matches!(phase, Phase::Planned(_)));
         let Some(entry) = self.talk.entries.get_mut(name) else { return };
         let is_empty = plan.changes.is_empty() && route.is_none();
+        if !plan.is_partial {
+            entry.previous = (!plan.changes.is_empty()).then_some(plan.run);
+        }
         entry.phase = if is_empty { Phase::Unchanged(plan) } else { Phase::Planned(plan) };
         entry.route = route;
     }
@@ -123,7 +126,7 @@ impl Turn<'_> {
     fn apply_ended(&mut self, name: &str, plan: SavedPlan, run: EndedRun) {
         let touched = run.begun_at.is_some() && !matches!(run.outcome, Some(Outcome::Outdated(_)));
         if touched {
-            self.note_applied(name);
+            self.note_applied(name, run.outcome.as_ref());
             self.tell_line(name, &plan, run.outcome.as_ref());
         }
         // A discovery is due after every push, and none ends while an apply runs.
@@ -131,7 +134,7 @@ impl Turn<'_> {
         if !touched && self.talk.mr.state == MrState::Merged && !self.talk.is_live() {
             self.announce(wording::merged_unapplied(&[name]));
         }
-        let phase = match run.outcome {
+        let mut phase = match run.outcome {
             Some(Outcome::Applied) => Phase::Applied { plan: plan.clone(), run: run.id },
             Some(Outcome::Outdated(_) | Outcome::Stopped) if !touched && !is_current => {
                 Phase::Idle(Idle::Unplanned)
@@ -154,6 +157,9 @@ impl Turn<'_> {
         } else {
             self.stop_the_rest();
         }
+        if let Some(trial) = plan.trial.as_ref().filter(|_| succeeded) {
+            phase = self.operation_done(name, &trial.operation).unwrap_or(phase);
+        }
         if touched && plan.changes.outputs > 0 {
             self.replan_readers(name);
         }
@@ -174,16 +180,20 @@ impl Turn<'_> {
             return;
         };
         match outcome {
-            Some(Outcome::Applied) if plan.is_partial => {}
+            Some(Outcome::Applied) if plan.is_partial || plan.trial.is_some() => {}
             Some(Outcome::Applied) => self.world.line.restart(&ticket.state),
             Some(Outcome::Failed(failure)) if failure.changed_nothing => {}
             _ => self.world.line.stop(ticket),
         }
     }
 
-    fn note_applied(&mut self, name: &str) {
-        let Some(entry) = self.talk.entries.get(name) else { return };
+    fn note_applied(&mut self, name: &str, outcome: Option<&Outcome>) {
+        let Some(entry) = self.talk.entries.get_mut(name) else { return };
         let Some(state) = entry.state.clone() else { return };
+        entry.previous = None;
+        if outcome == Some(&Outcome::Applied) {
+            self.talk.written_with.insert(state.clone(), entry.project.writing_key.clone());
+        }
         if self.talk.applied.insert(Touched { id: entry.project.id.clone(), state })
             && self.talk.mr.state == MrState::Closed
         {

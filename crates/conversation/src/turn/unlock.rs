@@ -2,7 +2,7 @@
 
 use sluice_model::forge::Role;
 use sluice_model::project::Selector;
-use sluice_model::run::{RunKind, RunStatus, Task, UnlockTask};
+use sluice_model::run::{RunStatus, Task, UnlockTask};
 use uuid::Uuid;
 
 use super::Turn;
@@ -91,6 +91,7 @@ impl Turn<'_> {
             self.effects
                 .stops
                 .extend(entry.phase.live_run().map(|run| (run, RunStatus::Cancelled)));
+            entry.operation = None;
             // Without its lock, what was applied may not stay so.
             if !matches!(entry.phase, Phase::Unchanged(_))
                 || freed.binary_search(&entry.project.id.name).is_ok()
@@ -137,22 +138,8 @@ impl Turn<'_> {
             }
             let id = Uuid::now_v7();
             let (on, release) = (lost.on.clone(), lost.release.clone());
-            self.effects.runs.push(NewRun {
-                id,
-                kind: RunKind::Unlock,
-                project: Some(project.id.name.clone()),
-                state: project.state.clone(),
-                pool: lost.pool.clone(),
-                commit: on.source.refs.head.clone(),
-                waits_for: None,
-                is_on_production_line: false,
-                task: Some(Task::Unlock(UnlockTask {
-                    on,
-                    release,
-                    from: lost.from,
-                    until: lost.until,
-                })),
-            });
+            let task = UnlockTask { on, release, from: lost.from, until: lost.until };
+            self.effects.runs.push(NewRun::apart(id, &lost.pool, Task::Unlock(task)));
             lost.freeing = Some(id);
             true
         });

@@ -1,5 +1,6 @@
 //! Starting the runs that write a state: one at a time, and in production one for the repository.
 
+use sluice_model::operation::OperationTask;
 use sluice_model::run::{ApplyTask, RunStatus, Task};
 use uuid::Uuid;
 
@@ -9,6 +10,7 @@ use crate::cutover::Job;
 use crate::line::{Purpose, Ticket};
 use crate::markup::name_list;
 use crate::record::{Entry, Phase};
+use crate::testing::Progress;
 use crate::wording;
 
 impl Turn<'_> {
@@ -19,11 +21,13 @@ impl Turn<'_> {
         }
         if self.talk.any(|phase| matches!(phase, Phase::Applying { .. }))
             || self.talk.cutovers.values().any(|it| it.job.is_some_and(|job| job.is_queued))
+            || self.talk.tests.values().any(|it| it.progress == Progress::Queued)
         {
             return;
         }
         self.world.line.running.take_if(|ticket| ticket.mr == me);
-        let Some((ticket, run)) = self.next_job().or_else(|| self.next_apply()) else {
+        let next = self.next_job().or_else(|| self.next_apply()).or_else(|| self.next_test());
+        let Some((ticket, run)) = next else {
             return self.world.line.leave(me);
         };
         match self.world.line.request(ticket.clone()) {
@@ -44,7 +48,9 @@ impl Turn<'_> {
     }
 
     fn mark_queued(&mut self, ticket: &Ticket, run: Uuid) {
-        if let Some(cutover) = self.talk.cutovers.get_mut(&ticket.state) {
+        if let Some(testing) = self.talk.tests.get_mut(&ticket.project).filter(|it| it.run == run) {
+            testing.progress = Progress::Queued;
+        } else if let Some(cutover) = self.talk.cutovers.get_mut(&ticket.state) {
             cutover.job = Some(Job { run, is_queued: true });
         } else if let Some(entry) = self.talk.entries.get_mut(&ticket.project)
             && let Phase::Accepted { plan, .. } = entry.phase.clone()
@@ -66,15 +72,32 @@ impl Turn<'_> {
             return None;
         }
         let gates_blob = self.talk.discovery.last.as_ref().and_then(|it| it.gates_blob.clone());
-        let task = match self.cutover_task(entry, plan, *run, &gates_blob) {
-            Some(task) => Task::Switch(Box::new(task)),
-            None => Task::Apply(ApplyTask {
-                on: entry.task(&plan.source),
-                plan: plan.run,
-                release: plan.release.clone(),
+        let (on, release, is_merged) =
+            (entry.task(&plan.source), plan.release.clone(), !self.talk.is_open());
+        let task = match (self.cutover_task(entry, plan, *run, &gates_blob), plan.trial.clone()) {
+            (Some(task), _) => Task::Switch(Box::new(task)),
+            (None, Some(trial)) => Task::Operate(Box::new(OperationTask {
+                on,
+                operation: trial.operation,
+                args: entry.args.clone(),
+                rehearsal: plan.run,
+                release,
+                state_digest: trial.state_digest,
+                effects_digest: trial.effects_digest,
                 gates_blob,
-                is_merged: !self.talk.is_open(),
-            }),
+                is_merged,
+            })),
+            (None, None) => {
+                let providers = plan.reviewed.providers.clone();
+                Task::Apply(ApplyTask {
+                    on,
+                    plan: plan.run,
+                    release,
+                    gates_blob,
+                    is_merged,
+                    providers,
+                })
+            }
         };
         Some((self.ticket(entry)?, queued_run(*run, entry, &plan.source.refs.head, task)))
     }

@@ -1,6 +1,7 @@
 //! Sentences that are long, or are said in more than one place. All strings are Markdown.
 
 mod order;
+mod scrutiny;
 mod switch;
 
 use sluice_model::discovery::Problem;
@@ -12,8 +13,9 @@ use sluice_model::text::{count, shorten};
 use uuid::Uuid;
 
 pub use self::order::*;
+pub use self::scrutiny::*;
 pub use self::switch::*;
-use crate::command::{Verb, quote};
+use crate::command::quote;
 use crate::locks::Peer;
 use crate::markup::{block, code, name, name_list, prose};
 
@@ -24,6 +26,12 @@ pub const HELP: &str =
 |---|---|
 | `sluice plan` | Plans the changed projects again, and locks them |
 | `sluice apply` | Applies the plans in Sluice's comment, exactly as shown |
+| `sluice apply --destroy ADDRESS` | The same, for a plan that destroys what is protected |
+| `sluice approve_policies` | Lets a plan through that fails a policy (its owners only) |
+| `sluice test` | Runs the projects' `.tftest.hcl` files, past the gates of an apply |
+| `sluice import ADDRESS ID`, `sluice state mv FROM TO`, `sluice state rm ADDRESS` | Rehearses a repair of the state, which `apply` then carries out |
+| `sluice state encrypt` | The same, to store the state again under the key that the code names |
+| `sluice handover` | The same, to hand resources to Pulumi |
 | `sluice cancel` | Stops what is running or waiting |
 | `sluice unlock` | Discards the plans and frees the locks |
 | `sluice unlock --state` | Frees a state after an interrupted apply (admins only) |
@@ -33,7 +41,7 @@ pub const HELP: &str =
 
 Narrow one with `-p PROJECT` (repeatable), or with `-d DIR` and `-w WORKSPACE`. \
     Flags for the engine follow two dashes: `sluice plan -p db -- -target=aws_db_instance.main`. \
-    The word `sluice` may be left out.";
+    The word `sluice` may be left out, except before a lone `test` or `handover`.";
 
 pub const NO_PLAN_YET: &str = "There is no plan for this commit yet. Read the plan when it is \
     there, or comment `sluice plan` if none is on its way; then comment `sluice apply` again.";
@@ -50,8 +58,8 @@ pub fn hint(hint: &str) -> String {
     format!("**Nothing was run.** {hint}\n\nComment `sluice help` for the commands.")
 }
 
-pub fn refused(verb: Verb, why: &str) -> String {
-    format!("**Cannot `{}`.** {why}", verb.as_str())
+pub fn refused(verb: &str, why: &str) -> String {
+    format!("**Cannot `{verb}`.** {why}")
 }
 
 pub fn changes(changes: &Changes) -> String {
@@ -188,7 +196,12 @@ pub fn unlock_failed(project: &str, why: &Failure) -> String {
     format!("**The backend's lock on {project} was not freed.**\n\n{}", failure(why, 4_000))
 }
 
-pub fn no_such_project(selector: &Selector, unknown: Option<&String>, known: &[String]) -> String {
+pub fn no_such_project(
+    verb: &str,
+    selector: &Selector,
+    unknown: Option<&String>,
+    known: &[String],
+) -> String {
     let what = match (unknown, &selector.dir, &selector.workspace) {
         (Some(project), ..) => format!("There is no project {}.", name(project)),
         (None, Some(dir), None) => format!("There is no project in {}.", name(dir)),
@@ -202,11 +215,11 @@ pub fn no_such_project(selector: &Selector, unknown: Option<&String>, known: &[S
     let typed = shorten(unknown.or(selector.dir.as_ref()).map_or("", String::as_str), 100);
     let nearest = known.iter().map(|name| (strsim::levenshtein(&typed, name), name)).min();
     let help = match nearest {
-        Some((1..=3, project)) => format!("Did you mean {}?", command("plan", Some(project))),
+        Some((1..=3, project)) => format!("Did you mean {}?", command(verb, Some(project))),
         Some(_) => format!("The projects are {}.", name_list(known.iter().map(String::as_str))),
         None => "This repository has no root module.".to_owned(),
     };
-    refused(Verb::Plan, &format!("{what} {help}"))
+    refused(verb, &format!("{what} {help}"))
 }
 
 pub fn closed_after_apply(projects: &[&str], target: &str) -> String {

@@ -57,12 +57,7 @@ pub fn verify(job: &Job, draft: &Draft) -> Result<Vec<String>, Vec<Problem>> {
         return Err(faults);
     }
 
-    let request = DiscoveryRequest {
-        repo: Uuid::nil(),
-        rules: RepoRules::default(),
-        selectors: Vec::new(),
-        keep: Vec::new(),
-    };
+    let request = DiscoveryRequest::new(Uuid::nil(), RepoRules::default());
     let trees = Trees { merged: &tree, target: job.fleet.tree, default: job.fleet.tree };
     let changed = ChangedFiles { by_merge_request: draft.paths(), ..ChangedFiles::default() };
     let found = discover(&request, &trees, &changed).map_err(not_written)?.found;

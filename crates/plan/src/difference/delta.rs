@@ -36,6 +36,13 @@ impl<'a> Delta<'a> {
         };
         (!within.is_empty()).then_some(Self::Within(within))
     }
+
+    pub fn leads_to_unknown(&self) -> bool {
+        match self {
+            Self::Leaf(_, after) => after.is_some_and(|it| it.any(&Value::is_unknown)),
+            Self::Within(deltas) => deltas.iter().any(|(_, delta)| delta.leads_to_unknown()),
+        }
+    }
 }
 
 /// Whether they are equal once all their lists are flattened.

@@ -1,7 +1,7 @@
 //! Pins down and explains what a plan would change, where it should change nothing.
 
-mod delta;
-mod notes;
+pub mod delta;
+pub mod notes;
 
 use delta::{Delta, Step};
 use notes::Notes;
@@ -17,11 +17,7 @@ pub fn of(plan: &Plan, masker: &Masker, salt: &str) -> Option<Difference> {
     let mut notes = Notes::new(masker);
     let mut digests = Vec::new();
     for output in &plan.outputs {
-        // The engines store no null output, so one that turns from `null` to `[]` is called new.
-        let was_there = output.verb != Verb::Create || output.after.is_blank();
-        let before = was_there.then_some(&output.before);
-        let after = (output.verb != Verb::Delete).then_some(&output.after);
-        notes.add_output(&output.address, before, after);
+        notes.add_output(output);
         let mut digest = heading('O', output);
         add_whole(output, &mut digest);
         digests.push(digest.finish());
@@ -30,22 +26,31 @@ pub fn of(plan: &Plan, masker: &Masker, salt: &str) -> Option<Difference> {
     // The summary counts drift only where storing it is all that the plan does.
     let drift = plan.drift.iter().filter(|_| plan.refresh_only);
     for (kind, resource) in planned.map(|it| ('R', it)).chain(drift.map(|it| ('F', it))) {
-        let mut digest = heading(kind, resource);
+        digests.push(digest_of(kind, resource));
         if !is_known_by_its_edits(resource) {
-            add_whole(resource, &mut digest);
-        } else if let Some(delta) = Delta::between(Some(&resource.before), Some(&resource.after)) {
-            notes.add(&resource.address, &delta);
-            add_delta(&delta, false, &mut digest);
-        } else if resource.verb == Verb::Update {
-            notes.add_marks_only(&resource.address);
+            continue;
         }
-        digests.push(digest.finish());
+        match Delta::between(Some(&resource.before), Some(&resource.after)) {
+            Some(delta) => notes.add(&resource.address, &delta),
+            None if resource.verb == Verb::Update => notes.add_marks_only(&resource.address),
+            None => {}
+        }
     }
     digests.sort_unstable();
     let mut digest = Digest::default();
     digest.put('S', salt);
     digests.iter().for_each(|change| digest.put('C', change));
     Some(Difference { digest: digest.finish(), summary, notes: notes.finish() })
+}
+
+pub fn digest_of(kind: char, change: &Change) -> String {
+    let mut digest = heading(kind, change);
+    if !is_known_by_its_edits(change) {
+        add_whole(change, &mut digest);
+    } else if let Some(delta) = Delta::between(Some(&change.before), Some(&change.after)) {
+        add_delta(&delta, false, &mut digest);
+    }
+    digest.finish()
 }
 
 /// Whether the object is there before and after, so that what stays the same is beside the point.

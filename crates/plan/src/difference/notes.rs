@@ -6,6 +6,7 @@ use sluice_model::switch::{Difference, Note, NoteKind};
 
 use super::delta::{Delta, Step, have_same_items};
 use crate::Masker;
+use crate::change::{Change, Verb};
 use crate::mask::HIDDEN;
 use crate::text::{clip, clip_around_difference, is_name, quotable, visible};
 use crate::value::Value;
@@ -25,8 +26,12 @@ impl<'a> Notes<'a> {
         Self { masker, by_kind: BTreeMap::new() }
     }
 
-    pub fn add_output(&mut self, name: &str, before: Option<&Value>, after: Option<&Value>) {
-        let root = format!("output.{name}");
+    pub fn add_output(&mut self, output: &Change) {
+        // The engines store no null output, so one that turns from `null` to `[]` is called new.
+        let was_there = output.verb != Verb::Create || output.after.is_blank();
+        let before = was_there.then_some(&output.before);
+        let after = (output.verb != Verb::Delete).then_some(&output.after);
+        let root = format!("output.{}", output.address);
         if before.is_none() || after.is_none() {
             self.note(NoteKind::Value, &root, &[], before, after);
         } else if let Some(delta) = Delta::between(before, after) {
@@ -43,6 +48,10 @@ impl<'a> Notes<'a> {
 
     pub fn add_marks_only(&mut self, address: &str) {
         self.note(NoteKind::Marks, address, &[], None, None);
+    }
+
+    pub fn has(&self, kind: NoteKind) -> bool {
+        self.by_kind.contains_key(&kind)
     }
 
     pub fn finish(self) -> Vec<Note> {

@@ -100,6 +100,17 @@ impl Snapshot {
         lineage.into_iter().chain(objects::changes(&self.objects, &other.objects, masker)).collect()
     }
 
+    /// The address of each object that it manages.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().map(objects::Object::address)
+    }
+
+    /// The objects that leave and that enter a state which becomes this one, as lines for a `diff`
+    /// code block. One whose id changes does both.
+    pub fn effects_since(&self, before: Option<&Snapshot>, masker: &Masker) -> String {
+        objects::effects(before.map_or(&[], |it| &it.objects), &self.objects, masker)
+    }
+
     /// Whether the lineage, format, outputs and resources are the same, whatever the serial, the
     /// engine's version, the spacing, and the order of keys and of resources.
     pub fn has_same_content(&self, other: &Snapshot) -> bool {
@@ -195,12 +206,7 @@ fn outputs(file: &StateFile) -> serde_json::Result<Object> {
 }
 
 fn unreadable(error: Error) -> InvalidState {
-    malformed(&match error {
-        Error::Malformed { problem, line, column } => {
-            format!("its JSON {problem} at line {line}, column {column}")
-        }
-        _ => format!("its JSON nests over {} levels deep", format::MAX_DEPTH),
-    })
+    malformed(&error.fault_of_json())
 }
 
 fn malformed(why: &str) -> InvalidState {

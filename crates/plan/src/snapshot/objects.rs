@@ -1,6 +1,6 @@
 //! Which objects a state manages, in terms that hold across formats and engines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -10,11 +10,22 @@ use crate::stored::{Instance, StateFile};
 use crate::summary::shown;
 use crate::value::Value;
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Object {
     address: String,
     /// Its key is left out: format 3 has none.
     is_deposed: bool,
     id: Option<String>,
+}
+
+impl Object {
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn name(&self, masker: &Masker) -> String {
+        shown(&self.address, masker) + if self.is_deposed { " (deposed object)" } else { "" }
+    }
 }
 
 #[derive(Deserialize)]
@@ -41,6 +52,12 @@ pub fn id(instance: &Instance) -> serde_json::Result<Option<String>> {
     })
 }
 
+pub fn effects(before: &[Object], after: &[Object], masker: &Masker) -> String {
+    let [before, after] = [before, after].map(BTreeSet::from_iter);
+    let left = before.difference(&after).map(|it| format!("- {}\n", it.name(masker)));
+    left.chain(after.difference(&before).map(|it| format!("+ {}\n", it.name(masker)))).collect()
+}
+
 pub fn changes(before: &[Object], after: &[Object], masker: &Masker) -> Vec<String> {
     // Several objects share a place only if they are deposed, or are both `x.y` and `x.y[0]`.
     let mut places = BTreeMap::<_, [Vec<&Object>; 2]>::new();
@@ -51,10 +68,8 @@ pub fn changes(before: &[Object], after: &[Object], masker: &Masker) -> Vec<Stri
         }
     }
     let mut lines = Vec::new();
-    let mut report = |object: &Object, fate: &str| {
-        let deposed = if object.is_deposed { " (deposed object)" } else { "" };
-        lines.push(format!("{}{deposed} {fate}", shown(&object.address, masker)));
-    };
+    let mut report =
+        |object: &Object, fate: &str| lines.push(format!("{} {fate}", object.name(masker)));
     for [before, after] in places.into_values() {
         let mut new = unmatched(&after, &before).into_iter();
         for old in unmatched(&before, &after) {

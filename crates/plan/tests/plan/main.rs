@@ -1,10 +1,12 @@
 mod differences;
 mod engine;
+mod findings;
 mod logs;
 mod masking;
 mod old_engines;
 mod old_text;
 mod parsing;
+mod pulumi;
 mod real_engines;
 mod shapes;
 mod state_diffs;

@@ -1,6 +1,7 @@
 //! What the API and the pages read. Lists are newest first.
 
 mod audit;
+mod drift;
 mod locks;
 mod overview;
 mod projects;
@@ -19,6 +20,7 @@ use uuid::Uuid;
 
 pub(crate) use self::audit::record;
 pub use self::audit::{AuditFilter, AuditItem, Record};
+pub use self::drift::DriftItem;
 pub use self::locks::{LockItem, WaitItem};
 pub use self::overview::{ConcernItem, LineItem, RepoItem, Switching};
 pub use self::projects::{ProjectItem, VersionItem};
@@ -70,7 +72,8 @@ pub struct MrItem {
     pub repo_id: Uuid,
     pub repo: String,
     pub forge: String,
-    pub merge_request: i64,
+    /// Null for a check for drift.
+    pub merge_request: Option<i64>,
     pub merge_request_title: String,
     pub merge_request_url: String,
     pub merge_request_author: String,

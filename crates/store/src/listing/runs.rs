@@ -45,7 +45,8 @@ pub struct RunItem {
     #[serde(flatten)]
     pub mr: MrItem,
     pub project: Option<String>,
-    /// `discover`, `locate`, `plan`, `apply`, `unlock`, `recover`, `rollback`, or a later addition.
+    /// `discover`, `locate`, `plan`, `apply`, `unlock`, `recover`, `rollback`, `cross-check`,
+    /// `key-check`, `drift`, `test`, or a later addition.
     pub kind: String,
     /// `waiting`, `queued`, `running`, `succeeded`, `failed`, `cancelled`, `superseded` or `interrupted`.
     pub status: String,
@@ -85,6 +86,7 @@ pub struct RunFacts {
     pub log_bytes: i64,
     /// How far a cutover has come.
     pub step: Option<String>,
+    pub has_backup: bool,
     pub stop_requested: bool,
     /// When it was let loose on the infrastructure.
     pub begun_at: Option<Stamp>,
@@ -120,7 +122,9 @@ impl Store {
 
     pub async fn run(&self, id: Uuid) -> Result<Option<RunFacts>> {
         Ok(sqlx::query_as(
-            "select i.*, p.id as project_id, (u.task -> 'apply' ->> 'plan')::uuid as plan_run, u.attempt,
+            "select i.*, p.id as project_id, u.attempt,
+                 coalesce(u.task -> 'apply' ->> 'plan', u.task -> 'operate' ->> 'rehearsal')::uuid as plan_run,
+                 exists (select from switchovers where cutover_id = u.id) as has_backup,
                  u.log_bytes, u.step, u.stop_requested, u.begun_at, u.shown_at
              from run_items i join runs u using (id)
              left join projects p on p.repo_id = u.repo_id and p.name_digest = sha256(convert_to(u.project, 'UTF8'))

@@ -1,8 +1,5 @@
 //! The steps that the rehearsal and the cutover share. None of them writes the real state.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::Era;
 use sluice_model::switch::{Difference, ProviderChange};
@@ -10,27 +7,8 @@ use sluice_plan::Snapshot;
 use sluice_toolchain::{LockFiles, provider_changes};
 use tokio::task::block_in_place;
 
-use super::bench::Bench;
+use crate::jobs::bench::Bench;
 use crate::setback::{Explain, Result};
-
-/// Tells one engine's states apart, whatever their serials. The engines print some other fields in
-/// a new order each time.
-pub fn content_digest(state: &Snapshot) -> String {
-    #[derive(Default, Deserialize)]
-    #[serde(bound(deserialize = "'de: 'a"))]
-    struct Content<'a> {
-        outputs: Option<&'a RawValue>,
-        resources: Option<&'a RawValue>,
-        modules: Option<&'a RawValue>,
-    }
-    block_in_place(|| {
-        let Content { outputs, resources, modules } =
-            serde_json::from_slice(state.bytes()).unwrap_or_default();
-        let parts = [outputs, resources, modules].map(|part| part.map_or("-", RawValue::get));
-        let hasher = Sha256::new_with_prefix(state.lineage());
-        hex::encode(parts.iter().fold(hasher, Sha256::chain_update).finalize())
-    })
-}
 
 /// Opens both sides, and returns the real state as the old engine has it.
 pub async fn open(
@@ -51,38 +29,22 @@ pub async fn open(
     old.driver.attempt.client.revoke_module_token().await?;
     let written = new.driver.checkout.lock_file()?.unwrap_or_default();
     let locks = LockFiles { committed: &committed, written: &written };
-    let changes = provider_changes(&old.providers().await?, &new.providers().await?, &to, locks)?;
+    let changes = provider_changes(
+        &old.driver.providers().await?,
+        &new.driver.providers().await?,
+        &to,
+        locks,
+    )?;
     let state = old.read().await?;
     new.driver.secrets.extend(old.driver.secrets.clone());
     Ok((state, changes))
-}
-
-/// Has the old engine restore `backup` into its copy, and compares the result with `state`.
-pub async fn prove_backup(
-    old: &mut Bench<'_>,
-    backup: Result<Vec<u8>>,
-    state: &Snapshot,
-) -> Result<()> {
-    let restored = async {
-        let backup = old.learn(backup?)?;
-        if !block_in_place(|| backup.has_same_content(state)) {
-            return Err(Problem::new("It is not the state that was read.", "Try again.").into());
-        }
-        old.load(&backup).await?;
-        let restored = old.pull().await?;
-        old.compare(state, &restored, "Once restored")
-    };
-    restored.await.explain(
-        "The backup does not restore, so the switchover could not be undone.",
-        "Plan again. If this fails again, have the operator look at the log.",
-    )
 }
 
 /// The state as the new engine will store it, which is left in its copy.
 pub async fn convert(new: &mut Bench<'_>, state: &Snapshot) -> Result<Snapshot> {
     let release = new.driver.release.clone();
     let converted = async {
-        let providers = new.providers().await?;
+        let providers = new.driver.providers().await?;
         let providers: Vec<_> = providers.iter().map(|it| it.address.as_str()).collect();
         let readdressed = match release.era() {
             Era::V011 | Era::V012 => state.clone(),

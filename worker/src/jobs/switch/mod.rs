@@ -1,7 +1,6 @@
 //! A switchover's runs. All the work is done on a copy, so that the real state changes in one
 //! write and is always wholly on one engine. `docs/architecture.md` has the reasoning.
 
-mod bench;
 mod checks;
 mod writer;
 
@@ -14,10 +13,10 @@ use sluice_model::switch::{
 };
 use sluice_plan::Snapshot;
 
-use self::bench::Bench;
-use self::checks::content_digest;
 use self::writer::Writer;
 use super::apply::check_branches;
+use super::backup::{content_digest, prove_backup};
+use super::bench::Bench;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
 use crate::driver::Rights;
@@ -48,7 +47,7 @@ pub async fn rehearse(
     let mut old = Bench::new(attempt, &code.0, &route.from, Rights::Plan).await?;
     let mut new = Bench::new(attempt, &code.1, &route.to, Rights::Plan).await?;
     let (state, providers) = checks::open(&mut old, &mut new).await?;
-    checks::prove_backup(&mut old, Ok(state.bytes().to_vec()), &state).await?;
+    prove_backup(&mut old, Ok(state.bytes().to_vec()), &state).await?;
     let before = old.difference(state.lineage()).await.explain(
         format!("{} cannot plan the default branch.", route.from),
         "A switchover starts from a default branch that works. Mend that in a merge request of its own.",
@@ -110,8 +109,7 @@ async fn cut_over(
     }
     attempt.client.write_backup(state.bytes().to_vec().into()).await?;
     attempt.reach(Step::BackedUp).await?;
-    checks::prove_backup(&mut old, attempt.client.read_backup().await.map_err(Into::into), &state)
-        .await?;
+    prove_backup(&mut old, attempt.client.read_backup().await.map_err(Into::into), &state).await?;
     attempt.reach(Step::Proved).await?;
     let converted = checks::convert(&mut new, &state).await?;
     checks::hold_to(&mut new, state.lineage(), accepted.as_deref()).await?;

@@ -7,10 +7,11 @@ use sluice_plan::Snapshot;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
-use super::bench::Bench;
-use super::checks::{content_digest, hold_to};
+use super::checks::hold_to;
 use super::read_for_restore;
 use crate::attempt::Attempt;
+use crate::jobs::backup::content_digest;
+use crate::jobs::bench::Bench;
 use crate::journal::Journal;
 use crate::setback::{Result, Setback};
 
@@ -59,7 +60,7 @@ impl<'a> Writer<'a> {
             && (written.is_ok() || block_in_place(|| stored.has_same_content(state)));
         match written {
             _ if has_landed => Ok(Ok(stored.serial())),
-            Err(setback) => Ok(Err(failure_of(setback)?)),
+            Err(setback) => Ok(Err(setback.into_failure()?)),
             Ok(()) => {
                 Err(Problem::new("The backend does not show what was written.", "Check it.").into())
             }
@@ -87,7 +88,7 @@ impl<'a> Writer<'a> {
                 self.attempt.reach(Step::Verified).await?;
                 return Ok(Landing { side: Side::New, serial, failure: None });
             }
-            Err(setback) => failure_of(setback)?,
+            Err(setback) => setback.into_failure()?,
         };
         self.attempt.log.line("sluice: the state does not verify, so the backup is put back");
         let restored = match read_for_restore(old, switch).await {
@@ -97,7 +98,7 @@ impl<'a> Writer<'a> {
                 "Find out what did. If all is well, comment `sluice plan` to verify the state as it is.",
             )
             .into()),
-            Err(setback) => Err(failure_of(setback)?),
+            Err(setback) => Err(setback.into_failure()?),
         };
         let (side, serial) = match restored {
             Ok(serial) => (Side::Old, serial),
@@ -117,12 +118,5 @@ impl<'a> Writer<'a> {
         });
         self.journal.conclude(&self.attempt.dir, &outcome);
         outcome
-    }
-}
-
-fn failure_of(Setback(outcome): Setback) -> Result<Failure> {
-    match *outcome {
-        Outcome::Failed(failure) => Ok(failure),
-        other => Err(other.into()),
     }
 }

@@ -25,6 +25,12 @@ impl Selected {
         output.lines().filter_map(selected).collect()
     }
 
+    /// From a lock file. One that cannot be read names none.
+    pub fn locked_in(text: &str) -> Vec<Self> {
+        let locked = lock_file::parse(text).unwrap_or_default().into_iter();
+        locked.map(|it| Self { address: it.address, version: it.version }).collect()
+    }
+
     /// The host changes with the engine, and a legacy address has no namespace.
     fn is(&self, address: &str) -> bool {
         self.address.rsplit('/').zip(address.rsplit('/')).take(2).all(|(ours, its)| ours == its)

@@ -100,15 +100,6 @@ fn job_run(state: &StateKey, cutover: &Cutover) -> Option<NewRun> {
         Standing::InDoubt(_) => SwitchAction::Recover,
     };
     let task = Task::Switch(Box::new(SwitchTask { switch: cutover.switch.clone(), action }));
-    Some(NewRun {
-        id: cutover.job?.run,
-        kind: task.kind(),
-        project: Some(cutover.id().name.clone()),
-        state: Some(state.clone()),
-        pool: cutover.gates.pool.clone(),
-        commit: cutover.switch.on.source.refs.head.clone(),
-        task: Some(task),
-        waits_for: None,
-        is_on_production_line: false,
-    })
+    let run = NewRun::apart(cutover.job?.run, &cutover.gates.pool, task);
+    Some(NewRun { state: Some(state.clone()), ..run })
 }

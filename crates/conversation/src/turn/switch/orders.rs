@@ -26,7 +26,7 @@ impl Turn<'_> {
         let mut accepted = Vec::new();
         for entry in differing().filter(|entry| selector.matches(&entry.project.id)) {
             let Phase::Planned(plan) = &entry.phase else { continue };
-            if !self.was_shown(plan, order.arrived_at) {
+            if !self.world.was_shown(plan.run, order.arrived_at) {
                 return Err(format!(
                     "The rehearsal of {} is newer than the command. Read it, then comment again.",
                     name(entry.name())

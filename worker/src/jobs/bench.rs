@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Era, Release};
+use sluice_model::plan::PlanSummary;
 use sluice_model::project::local_state_path;
 use sluice_model::run::ProjectTask;
 use sluice_model::switch::Difference;
 use sluice_plan::{Secrets, Snapshot};
-use sluice_toolchain::Selected;
 use tokio::task::block_in_place;
 
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
 use crate::driver::{Backend, Driver, Ran, Rights};
-use crate::jobs::plan::{learn_secret_inputs, learn_secrets_of_failure, plan_and_show};
+use crate::jobs::plan::{abridged, learn_secret_inputs, learn_secrets_of_failure, plan_and_show};
 use crate::setback::{Result, Setback};
 use crate::transcript::Stdout;
 
@@ -25,7 +25,7 @@ const PUSHED_FILE: &str = "pushed.tfstate";
 
 pub struct Bench<'a> {
     pub driver: Driver<'a>,
-    on: &'a ProjectTask,
+    pub on: &'a ProjectTask,
     /// Unknown before the first `init`.
     backend: Option<Backend>,
 }
@@ -45,12 +45,17 @@ impl<'a> Bench<'a> {
         Ok(Self { driver, on, backend: None })
     }
 
-    fn is_managed(&self) -> bool {
+    pub fn is_managed(&self) -> bool {
         self.driver.checkout.managed_state_path(&self.on.project).is_some()
     }
 
     fn copy_path(&self) -> PathBuf {
         self.driver.checkout.in_project(local_state_path(&self.on.project.id.workspace))
+    }
+
+    /// As the engine has left it, encrypted or not.
+    pub fn stored_copy(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.driver.checkout.read(&self.copy_path())?)
     }
 
     fn lay_copy(&self, stored: Option<&[u8]>) -> Result<()> {
@@ -131,9 +136,21 @@ impl<'a> Bench<'a> {
         self.learn(pulled)
     }
 
+    /// Likewise. Where there is none, an engine prints nothing, or makes one up.
+    pub async fn pull_if_any(&mut self) -> Result<Option<Snapshot>> {
+        let pulled = self.driver.pull_state().await?;
+        if pulled.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let state = self.learn(pulled)?;
+        let is_made_up =
+            state.lineage().is_empty() || (state.format() == 3 && state.objects() == 0);
+        Ok((!is_made_up).then_some(state))
+    }
+
     /// The real state, which must be open. A managed one is given byte for byte.
     pub async fn read(&mut self) -> Result<Snapshot> {
-        let stored = self.driver.checkout.read(&self.copy_path())?.filter(|_| self.is_managed());
+        let stored = self.stored_copy()?.filter(|_| self.is_managed());
         match stored.map(|stored| self.learn(stored)) {
             Some(Ok(snapshot)) => Ok(snapshot),
             _ => self.pull().await,
@@ -161,7 +178,7 @@ impl<'a> Bench<'a> {
             return self.push(state).await;
         }
         self.load(state).await?;
-        let stored = self.driver.checkout.read(&self.copy_path())?.unwrap_or_default();
+        let stored = self.stored_copy()?.unwrap_or_default();
         if self.driver.attempt.client.write_state(stored.into()).await? {
             return Ok(());
         }
@@ -176,10 +193,6 @@ impl<'a> Bench<'a> {
         let args: Vec<_> =
             ["state", "push", "-no-color"].into_iter().chain(patience).chain([&*file]).collect();
         self.driver.conclude(self.driver.run(&args, Stdout::Held).await?)
-    }
-
-    pub async fn providers(&self) -> Result<Vec<Selected>> {
-        Ok(Selected::all_in(&String::from_utf8_lossy(&self.driver.capture(&["version"]).await?)))
     }
 
     /// Of the copy. What it prints holds outputs, and stays out of the log.
@@ -199,8 +212,13 @@ impl<'a> Bench<'a> {
     pub async fn difference(&mut self, lineage: &str) -> Result<Option<Difference>> {
         let plan = plan_and_show(&mut self.driver, self.on, &[]).await?;
         let difference = block_in_place(|| plan.difference(&self.driver.secrets.masker(), lineage));
-        Ok(difference
-            .map(|it| Difference { summary: crate::jobs::plan::abridged(it.summary), ..it }))
+        Ok(difference.map(|it| Difference { summary: abridged(it.summary), ..it }))
+    }
+
+    /// A plan of the open state, which stays saved in the checkout.
+    pub async fn summary(&mut self, args: &[String]) -> Result<PlanSummary> {
+        let plan = plan_and_show(&mut self.driver, self.on, args).await?;
+        Ok(block_in_place(|| abridged(plan.summary(&self.driver.secrets.masker()))))
     }
 
     /// Fails unless `state` manages what `backup` does.

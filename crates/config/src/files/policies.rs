@@ -1,0 +1,135 @@
+//! The `policies` of `repos.yaml`, with their files. The doc comments on its keys are the schema's
+//! descriptions.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use sluice_model::limits::{MB, POLICY_BYTES};
+use sluice_model::policy::{PolicyBundle, PolicySet};
+use walkdir::WalkDir;
+
+use super::yaml::{At, Report};
+use crate::index;
+
+const EXTENSIONS: [&str; 4] = ["rego", "json", "yaml", "yml"];
+
+/// What Conftest holds each plan to.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Policies {
+    owners: Option<Owners>,
+    /// How many owners must approve a failure. Default: 1.
+    approve_count: Option<At<usize>>,
+    policy_sets: Vec<Entry>,
+}
+
+/// Who may approve a plan that fails.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Owners {
+    /// Logins on the forge.
+    users: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "PolicySet")]
+struct Entry {
+    name: At<String>,
+    /// A directory of Rego and data files on the server, from that of repos.yaml.
+    path: At<String>,
+    #[expect(dead_code, reason = "there is only one")]
+    source: Option<Source>,
+    /// Besides those of all sets.
+    owners: Option<Owners>,
+    approve_count: Option<At<usize>>,
+    /// The merge request's author may not approve, even as an owner.
+    prevent_self_approve: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Local,
+}
+
+impl Policies {
+    /// Reads the files, whose paths start at `dir`.
+    pub fn load(&self, dir: &Path, report: &mut Report) -> Vec<PolicyBundle> {
+        let (mut names, mut bundles) = (HashSet::new(), Vec::new());
+        for entry in &self.policy_sets {
+            let Entry { name, path, .. } = entry;
+            report.check_name("policy set", name);
+            if !names.insert(&name.value) {
+                let message = format!("policy set {:?} is listed twice", name.value);
+                report.add(name.line, message, "Rename one.");
+            }
+            let users = self.owners.iter().chain(&entry.owners).flat_map(|it| &it.users);
+            let owners: BTreeSet<_> =
+                users.map(|it| it.trim().trim_start_matches('@').to_lowercase()).collect();
+            let count = entry.approve_count.as_ref().or(self.approve_count.as_ref());
+            if let Some(count) = count.filter(|it| !(1..=owners.len().max(1)).contains(&it.value)) {
+                let message = format!(
+                    "approve_count is {}, and policy set {:?} has {} owners",
+                    count.value,
+                    name.value,
+                    owners.len()
+                );
+                report.add(
+                    count.line,
+                    message,
+                    "Ask for at least one, and no more than there are.",
+                );
+            }
+            match read_files(&dir.join(&path.value)) {
+                Ok(files) => {
+                    let set = PolicySet {
+                        name: name.value.clone(),
+                        digest: hex::encode(Sha256::digest(serde_json::json!(files).to_string())),
+                        owners,
+                        approve_count: count.map_or(1, |it| it.value),
+                        prevent_self_approve: entry.prevent_self_approve == Some(true),
+                    };
+                    bundles.push(PolicyBundle { set, files });
+                }
+                Err(why) => report.add(
+                    path.line,
+                    format!("the policies in {:?} cannot be used: {why}", path.value),
+                    "Give the path of a directory with .rego files, which the server can read.",
+                ),
+            }
+        }
+        bundles
+    }
+}
+
+fn read_files(root: &Path) -> io::Result<BTreeMap<String, String>> {
+    // Kubernetes mounts a file as a link into a hidden directory, which would give it twice.
+    let is_shown = |it: &walkdir::DirEntry| {
+        it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let (mut files, mut size) = (BTreeMap::new(), 0);
+    for entry in WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_shown) {
+        let entry = entry?;
+        let extension = entry.path().extension().unwrap_or_default();
+        if !entry.file_type().is_file() || !EXTENSIONS.iter().any(|it| extension == *it) {
+            continue;
+        }
+        size += entry.metadata()?.len();
+        if size > POLICY_BYTES as u64 {
+            return Err(io::Error::other(format!("they are over {} MB", POLICY_BYTES / MB)));
+        }
+        let within = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
+        let name = within.map_or(entry.file_name(), Path::as_os_str).to_string_lossy();
+        let bytes = std::fs::read(entry.path())?;
+        let text = index::text(&bytes)
+            .map_err(|it| io::Error::other(format!("{name}: {}", it.message)))?;
+        files.insert(name.into_owned(), text.to_owned());
+    }
+    let has_rules = files.keys().any(|name| name.ends_with(".rego"));
+    has_rules.then_some(files).ok_or_else(|| io::Error::other("there is no .rego file"))
+}

@@ -1,0 +1,92 @@
+//! Resource addresses, as plans print them.
+
+/// `module.db["a.b"].aws_db_instance.main[0]`, in its parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address<'a> {
+    pub whole: &'a str,
+    /// Without the instance's key.
+    pub block: &'a str,
+    /// Without the modules.
+    pub local: &'a str,
+    /// With its brackets, or empty.
+    pub key: &'a str,
+    /// The resource type, or `data`.
+    pub kind: &'a str,
+}
+
+impl<'a> Address<'a> {
+    pub fn of(whole: &'a str) -> Self {
+        let mut local = whole;
+        while let Some(inner) = local.strip_prefix("module.").and_then(after_step) {
+            local = inner;
+        }
+        let key = local.find('[').map_or("", |at| &local[at..]);
+        let kind = local.split_once('.').map_or(local, |(kind, _)| kind);
+        Self { whole, block: &whole[..whole.len() - key.len()], local, key, kind }
+    }
+
+    pub fn index(&self) -> Option<usize> {
+        self.key.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
+    }
+
+    /// The whole address, and each module and block that holds it, as a command could name them.
+    pub fn holders(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let whole = self.whole;
+        let mut holders = vec![whole, self.block];
+        let mut rest = whole;
+        while let Some(call) = rest.strip_prefix("module.")
+            && let Some(inner) = after_step(call)
+        {
+            let name_end = whole.len() - call.len() + call.find(['.', '[']).unwrap_or_default();
+            holders.extend([&whole[..name_end], &whole[..whole.len() - inner.len() - 1]]);
+            rest = inner;
+        }
+        holders.into_iter()
+    }
+
+    /// Each form that a `protect` pattern is tried on.
+    pub fn spellings(&self) -> [&'a str; 4] {
+        let local_block = &self.local[..self.local.len() - self.key.len()];
+        [self.whole, self.block, self.local, local_block]
+    }
+}
+
+/// What follows the first dot that is not in a key.
+fn after_step(text: &str) -> Option<&str> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    for (at, c) in text.char_indices() {
+        match c {
+            _ if std::mem::take(&mut is_escaped) => {}
+            '\\' => is_escaped = true,
+            '"' => is_quoted = !is_quoted,
+            '.' if !is_quoted => return Some(&text[at + 1..]),
+            _ => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_may_hold_dots_brackets_and_quotes() {
+        let address = Address::of(r#"module.a["x.\"["].module.b.db.main["y[0]"]"#);
+        assert_eq!(
+            (address.kind, address.local, address.key),
+            ("db", r#"db.main["y[0]"]"#, r#"["y[0]"]"#)
+        );
+        assert_eq!(
+            Vec::from_iter(address.holders().skip(1)),
+            [
+                r#"module.a["x.\"["].module.b.db.main"#,
+                "module.a",
+                r#"module.a["x.\"["]"#,
+                r#"module.a["x.\"["].module.b"#,
+                r#"module.a["x.\"["].module.b"#,
+            ]
+        );
+        assert_eq!((address.index(), Address::of("db.main[12]").index()), (None, Some(12)));
+    }
+}

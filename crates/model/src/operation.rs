@@ -1,0 +1,123 @@
+//! Work on a state itself. Each is rehearsed on a copy, shown, and carried out by an `apply`.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::discovery::Problem;
+use crate::engine::Release;
+use crate::forge::Sha;
+use crate::plan::PlanSummary;
+use crate::policy::PolicyResult;
+use crate::project::Project;
+use crate::run::{Failure, ProjectTask};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    Import {
+        address: String,
+        id: String,
+    },
+    Move {
+        from: String,
+        to: String,
+    },
+    Remove {
+        addresses: Vec<String>,
+    },
+    /// Stores the state again, under whichever key the code now writes with.
+    Encrypt,
+    /// Forgets what Pulumi has adopted. With no address, all of it.
+    HandOver {
+        addresses: Vec<String>,
+    },
+}
+
+impl Operation {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Import { .. } => "import",
+            Self::Move { .. } => "state mv",
+            Self::Remove { .. } => "state rm",
+            Self::Encrypt => "state encrypt",
+            Self::HandOver { .. } => "handover",
+        }
+    }
+
+    pub fn operands(&self) -> Vec<&str> {
+        match self {
+            Self::Import { address: first, id: second }
+            | Self::Move { from: first, to: second } => {
+                vec![first, second]
+            }
+            Self::Remove { addresses } | Self::HandOver { addresses } => {
+                addresses.iter().map(String::as_str).collect()
+            }
+            Self::Encrypt => Vec::new(),
+        }
+    }
+}
+
+/// An operation, played on a copy of the state. Every text is masked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DryRun {
+    pub operation: Operation,
+    pub release: Release,
+    /// Of the state that was copied. `None` if there is none yet.
+    pub state_digest: Option<String>,
+    #[serde(flatten)]
+    pub result: Tried,
+    /// What a plan would do after it. `None` if a blocker came first.
+    pub afterwards: Option<Result<PlanSummary, Failure>>,
+    /// Of that plan.
+    pub policies: Vec<PolicyResult>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tried {
+    /// What leaves the state and what enters it, as lines for a `diff` code block.
+    pub effects: String,
+    /// Why it may not be carried out yet.
+    pub blockers: Vec<Problem>,
+    /// With backticks around code.
+    pub notes: Vec<String>,
+    /// Names and contents.
+    pub files: Vec<(String, String)>,
+}
+
+impl Tried {
+    pub fn digest(&self) -> String {
+        hex::encode(Sha256::digest(&self.effects))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OperationTask {
+    pub on: ProjectTask,
+    pub operation: Operation,
+    /// What followed `--` in the command.
+    pub args: Vec<String>,
+    /// The run that rehearsed it, and what that found.
+    pub rehearsal: Uuid,
+    pub release: Release,
+    pub state_digest: Option<String>,
+    pub effects_digest: String,
+    pub gates_blob: Option<Sha>,
+    pub is_merged: bool,
+}
+
+/// A project of the default branch that reads a state with `terraform_remote_state`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadingCode {
+    pub project: Project,
+    pub pool: String,
+    pub blocks: Vec<ReadingBlock>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReadingBlock {
+    /// Of its module, from the repository's root.
+    pub dir: String,
+    pub name: String,
+}

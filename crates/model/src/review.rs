@@ -1,0 +1,130 @@
+//! What Sluice makes of a plan, beyond its diff. Every text in here has been masked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::engine::Version;
+use crate::policy::PolicyResult;
+use crate::text::wildcard_match;
+
+/// By `namespace/name`, or by the bare name before Terraform 0.13.
+pub type ProviderVersions = BTreeMap<String, Version>;
+
+/// By address. Each digests values in clear, so they are shown to nobody.
+pub type Fingerprints = BTreeMap<String, Fingerprint>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// As in "it would be …".
+    pub fate: String,
+    pub digest: String,
+}
+
+/// What only an `apply` that names it may destroy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Protection {
+    pub patterns: BTreeSet<String>,
+    pub covers_data: bool,
+}
+
+impl Protection {
+    /// A pattern may fit the whole address, or what is left of it without its modules or its key.
+    pub fn names(&self, spellings: &[&str]) -> bool {
+        let fits = |pattern: &String| spellings.iter().any(|it| wildcard_match(pattern, it));
+        self.patterns.iter().any(fits)
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        self.patterns.is_superset(&other.patterns) && self.covers_data >= other.covers_data
+    }
+}
+
+/// What a plan is held against.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scrutiny {
+    pub protection: Protection,
+    pub has_policies: bool,
+    /// The run of the merge request's last plan, unless that was applied.
+    pub previous: Option<Uuid>,
+    /// As of the state's last apply.
+    pub providers: ProviderVersions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Review {
+    /// At most one of each kind, in the order of the kinds.
+    pub findings: Vec<Finding>,
+    pub protection: Protection,
+    /// Each address that it covers and the plan destroys.
+    pub protected: BTreeSet<String>,
+    /// The resources whose values change in type or shape alone.
+    pub reshaped: BTreeSet<String>,
+    pub policies: Vec<PolicyResult>,
+    pub providers: ProviderVersions,
+    pub fingerprints: Fingerprints,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// The first few, each a sentence with backticks around code, as `fix` is.
+    pub reasons: Vec<String>,
+    pub more_reasons: usize,
+    pub fix: String,
+    /// Code or commands that `fix` speaks of.
+    pub paste: Option<String>,
+}
+
+/// Sorted with the most dangerous first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    DataLoss,
+    Protected,
+    Rename,
+    UnclearRename,
+    Shift,
+    Spelling,
+    Outside,
+    Provider,
+    Shape,
+    SincePrevious,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Danger,
+    Warning,
+    Note,
+}
+
+impl FindingKind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::DataLoss => "Data would be lost",
+            Self::Protected => "A protected resource would be destroyed",
+            Self::Rename => "This looks like a rename, but destroys and creates",
+            Self::UnclearRename => "This may be a rename, but destroys and creates",
+            Self::Shift => "A counted list has shifted by one",
+            Self::Spelling => "A value is only spelt another way, which may change its meaning",
+            Self::Outside => "Something was changed outside the code",
+            Self::Provider => "A provider has another version",
+            Self::Shape => "Only a type or a shape changes",
+            Self::SincePrevious => "This differs from the previous plan",
+        }
+    }
+
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::DataLoss | Self::Protected => Severity::Danger,
+            Self::Rename | Self::UnclearRename | Self::Shift | Self::Spelling | Self::Outside => {
+                Severity::Warning
+            }
+            Self::Provider | Self::Shape | Self::SincePrevious => Severity::Note,
+        }
+    }
+}

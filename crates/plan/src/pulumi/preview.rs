@@ -1,0 +1,199 @@
+//! Whether `pulumi preview --json` shows that Pulumi has the objects, and would keep them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+use sluice_model::discovery::Problem;
+use sluice_model::text::count;
+
+use super::{Handover, Object};
+use crate::format;
+use crate::summary::shown;
+
+pub const PREVIEW_FILE: &str = "pulumi-preview.json";
+/// Without `--show-sames`, what stays as it is would not be listed.
+pub const PREVIEW_COMMAND: &str = "pulumi preview --json --show-sames > pulumi-preview.json";
+/// Any other could create, delete or replace. A pending `import` has not made an object Pulumi's yet.
+const HARMLESS: [&str; 5] = ["same", "update", "read", "refresh", "diff"];
+const LISTED: usize = 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preview {
+    #[serde(default)]
+    steps: Vec<Step>,
+    #[serde(default)]
+    diagnostics: Vec<Diagnostic>,
+    /// Only once the preview has come to its end.
+    change_summary: Option<BTreeMap<String, u64>>,
+    #[serde(default)]
+    maybe_corrupt: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Step {
+    op: String,
+    urn: String,
+    old_state: Option<Resource>,
+    new_state: Option<Resource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    r#type: String,
+    id: String,
+    protect: bool,
+    external: bool,
+}
+
+#[derive(Deserialize)]
+struct Diagnostic {
+    #[serde(default)]
+    severity: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Adoption {
+    /// The addresses of the objects that Pulumi has, not masked.
+    pub adopted: Vec<String>,
+    pub blockers: Vec<Problem>,
+    /// With backticks around code.
+    pub notes: Vec<String>,
+}
+
+/// What Pulumi owns before and after the preview.
+#[derive(Default)]
+struct Owned<'a> {
+    by_id: HashMap<&'a str, Vec<&'a Step>>,
+    by_name: HashMap<(&'a str, &'a str), &'a Step>,
+}
+
+impl<'a> Owned<'a> {
+    fn new(steps: &'a [Step]) -> Self {
+        let mut owned = Self::default();
+        for step in steps {
+            let Some(old) = step.old_state.as_ref().filter(|it| !it.external) else { continue };
+            owned.by_id.entry(&old.id).or_default().push(step);
+            // A URN is a stack, a project, a type and a name, and only the name may hold `::`.
+            let name = step.urn.splitn(4, "::").nth(3).unwrap_or_default();
+            owned.by_name.insert((&old.r#type, name), step);
+        }
+        owned
+    }
+
+    fn find(&self, object: &'a Object, is_id_shared: bool) -> Option<&'a Step> {
+        let with_id =
+            |id: &str| self.by_id.get(id).filter(|_| !id.is_empty()).into_iter().flatten();
+        let id = object.id.as_deref().unwrap_or_default();
+        let Some(import) = &object.import else {
+            // With no type to go by, a bucket would pass for its own policy.
+            return with_id(id).next().filter(|_| !is_id_shared).copied();
+        };
+        let is_of_type =
+            |it: &&&Step| it.old_state.as_ref().is_some_and(|it| it.r#type == import.token);
+        // An object that is imported by its parts may be given a new id.
+        let by_name =
+            || self.by_name.get(&(import.token, &*import.name)).filter(|_| import.id != id);
+        with_id(id).chain(with_id(&import.id)).find(is_of_type).or_else(by_name).copied()
+    }
+}
+
+impl Handover<'_> {
+    pub fn check(&self, preview: &[u8]) -> Adoption {
+        match read(preview) {
+            Ok(preview) => self.judge(&preview),
+            Err(why) => {
+                let problem = Problem::new(
+                    format!("This is no finished preview: {why}."),
+                    format!("Make it again with `{PREVIEW_COMMAND}`, and push."),
+                );
+                Adoption { blockers: vec![problem.at(PREVIEW_FILE, None)], ..Adoption::default() }
+            }
+        }
+    }
+
+    fn judge(&self, preview: &Preview) -> Adoption {
+        let mut adoption = Adoption::default();
+        let mut block = |message: &str, lines: Vec<String>, fix: &str| {
+            let listed = lines.iter().take(LISTED).map(|line| shown(line, self.masker));
+            let more = (lines.len() > LISTED).then(|| format!("and {} more", lines.len() - LISTED));
+            let listed = Vec::from_iter(listed.chain(more)).join("\n");
+            let problem =
+                (!lines.is_empty()).then(|| Problem::new(format!("{message}\n{listed}"), fix));
+            adoption.blockers.extend(problem);
+        };
+        block(
+            "Pulumi's preview would create, delete or replace something:",
+            harm(preview),
+            "Change the Pulumi program until it matches what was imported. Then push a new preview.",
+        );
+        let owned = Owned::new(&preview.steps);
+        let (mut missing, mut unprotected, mut deposed) = (Vec::new(), Vec::new(), Vec::new());
+        for object in &self.objects {
+            let is_id_shared = |id: &String| self.objects_with_id.get(id).is_some_and(|n| *n > 1);
+            let address = object.address.clone();
+            match owned.find(object, object.id.as_ref().is_some_and(is_id_shared)) {
+                _ if object.is_deposed => deposed.push(address),
+                Some(step) => {
+                    let is_protected = step.new_state.as_ref().is_none_or(|it| it.protect);
+                    unprotected
+                        .extend((object.holds_data && !is_protected).then(|| address.clone()));
+                    adoption.adopted.push(address);
+                }
+                None if object.import.is_some() => missing.push(address),
+                None => {}
+            }
+        }
+        block(
+            "Pulumi's preview does not show that it has these:",
+            missing,
+            &format!("Import them, run `{PREVIEW_COMMAND}`, and push."),
+        );
+        block(
+            "These hold data, and the Pulumi program does not protect them:",
+            unprotected,
+            "Give each the option `protect`. Then push a new preview.",
+        );
+        block(
+            "These have an object left over from a replacement that failed:",
+            deposed,
+            "Comment `sluice unlock`, and have an ordinary apply clear that up first.",
+        );
+        let updates = preview.steps.iter().filter(|step| step.op == "update").count();
+        adoption.notes.extend((updates > 0).then(|| {
+            format!("Pulumi's next `up` would update {} in place.", count(updates, "resource"))
+        }));
+        adoption
+    }
+}
+
+/// The totals count too, in case the steps were filtered.
+fn harm(preview: &Preview) -> Vec<String> {
+    let is_harmful = |op: &String| !HARMLESS.contains(&op.as_str());
+    let steps = preview.steps.iter().filter(|step| is_harmful(&step.op));
+    let steps: Vec<_> = steps.map(|step| format!("{} {}", step.op, step.urn)).collect();
+    let totals =
+        preview.change_summary.iter().flatten().filter(|(op, n)| is_harmful(op) && **n > 0);
+    if steps.is_empty() { totals.map(|(op, n)| format!("{op}: {n}")).collect() } else { steps }
+}
+
+fn read(bytes: &[u8]) -> Result<Preview, String> {
+    if bytes.starts_with(&[0xff, 0xfe]) {
+        return Err(
+            "it is in UTF-16, as Windows PowerShell writes, and must be in UTF-8".to_owned()
+        );
+    }
+    let preview: Preview = format::read(bytes).map_err(|error| error.fault_of_json())?;
+    let has_failed = preview.diagnostics.iter().any(|it| it.severity == "error");
+    match () {
+        // A protected resource that would be replaced fails the preview, and that says more.
+        () if !harm(&preview).is_empty() => Ok(preview),
+        () if has_failed || preview.maybe_corrupt => {
+            Err("Pulumi reports an error in it".to_owned())
+        }
+        () if preview.change_summary.is_none() => Err("it has no `changeSummary`".to_owned()),
+        () => Ok(preview),
+    }
+}

@@ -1,0 +1,75 @@
+//! How a plan differs from the one before it, and its providers from those last applied.
+
+use sluice_model::engine::Version;
+use sluice_model::review::{Finding, FindingKind, Fingerprint, Fingerprints, ProviderVersions};
+
+use super::finding;
+use crate::change::{Change, Verb};
+use crate::difference::digest_of;
+use crate::summary::{address, shown};
+use crate::{Masker, Plan};
+
+/// Enough to tell two changes apart.
+const DIGEST_CHARS: usize = 16;
+
+pub fn providers(before: &ProviderVersions, now: &ProviderVersions) -> Option<Finding> {
+    let reason = |(name, to): (&String, &Version)| {
+        let from = before.get(name).filter(|from| *from != to)?;
+        let leap = match (to.major.cmp(&from.major), to < from) {
+            (_, true) => ", which is older",
+            (std::cmp::Ordering::Greater, _) => ", a new major version",
+            _ => "",
+        };
+        Some(format!("`{name}` goes from {from} to {to}{leap}."))
+    };
+    let fix = "Read its changelog. If you did not choose this, commit `.terraform.lock.hcl` with \
+        the old version.";
+    finding(FindingKind::Provider, now.iter().filter_map(reason).collect(), fix)
+}
+
+pub fn fingerprints(plan: &Plan, masker: &Masker) -> Fingerprints {
+    let fingerprint = |change: &Change| {
+        let mut digest = digest_of('R', change);
+        digest.truncate(DIGEST_CHARS);
+        Fingerprint { fate: fate(change).to_owned(), digest }
+    };
+    let resources = plan.resources.iter().filter(|it| it.verb != Verb::Read);
+    let resources = resources.map(|it| (address(it, masker), fingerprint(it)));
+    let name = |output: &Change| shown(&format!("output.{}", output.address), masker);
+    resources.chain(plan.outputs.iter().map(|it| (name(it), fingerprint(it)))).collect()
+}
+
+fn fate(change: &Change) -> &'static str {
+    match change.verb {
+        verb if verb.replaces() => "replaced",
+        Verb::Create => "created",
+        Verb::Delete => "destroyed",
+        Verb::Forget => "forgotten",
+        Verb::NoOp if change.importing.is_some() => "imported",
+        Verb::NoOp => "moved",
+        _ => "changed",
+    }
+}
+
+pub fn since(previous: &Fingerprints, now: &Fingerprints) -> Option<Finding> {
+    let code = |address: &str| format!("`{}`", address.replace('`', "'"));
+    let mut reasons = Vec::new();
+    for (address, Fingerprint { fate, digest }) in now {
+        let reason = match previous.get(address) {
+            None => format!("is now {fate}; it was left alone."),
+            Some(old) if old.fate != *fate => format!("is now {fate}; it was to be {}.", old.fate),
+            Some(old) if old.digest != *digest => format!("is still {fate}, with other values."),
+            Some(_) => continue,
+        };
+        let is_loss = matches!(fate.as_str(), "destroyed" | "replaced");
+        reasons.push((!is_loss, format!("{} {reason}", code(address))));
+    }
+    let dropped = previous.iter().filter(|(address, _)| !now.contains_key(*address));
+    reasons.extend(
+        dropped
+            .map(|(address, old)| (true, format!("{} is no longer {}.", code(address), old.fate))),
+    );
+    reasons.sort_by_key(|(is_harmless, _)| *is_harmless);
+    let reasons = reasons.into_iter().map(|(_, reason)| reason).collect();
+    finding(FindingKind::SincePrevious, reasons, "If you have read that plan, read these again.")
+}

@@ -1,0 +1,39 @@
+//! Where a branch stands. Git's own `ls-refs` is the same on every forge, and spares its API's rate
+//! limit.
+
+use secrecy::ExposeSecret;
+use sluice_model::forge::{Repo, Sha};
+
+use crate::app::Connection;
+
+/// Each line is four digits of length, the commit, the name, and what was asked for besides.
+async fn list_refs(forge: &Connection, repo: &Repo, arguments: &[&str]) -> anyhow::Result<String> {
+    let packet = |line: &&str| format!("{:04x}{line}\n", line.len() + 5);
+    let arguments: String = arguments.iter().map(packet).collect();
+    let access = forge.api.git_access(&repo.path).await?;
+    let request = (forge.http.post(format!("{}/git-upload-pack", access.url)))
+        .header("authorization", access.authorization.expose_secret())
+        .header("git-protocol", "version=2")
+        .header("content-type", "application/x-git-upload-pack-request")
+        .body(format!("{}0001{arguments}0000", packet(&"command=ls-refs")));
+    let answer = request.send().await?;
+    anyhow::ensure!(!answer.status().is_server_error(), "git answers {}", answer.status());
+    Ok(answer.text().await?)
+}
+
+pub async fn tip(forge: &Connection, repo: &Repo, branch: &str) -> anyhow::Result<Option<Sha>> {
+    let name = format!("refs/heads/{branch}");
+    let refs = list_refs(forge, repo, &[&format!("ref-prefix {name}")]).await?;
+    Ok(refs.lines().find_map(|line| line.strip_suffix(&name)?.get(4..)?.trim_end().parse().ok()))
+}
+
+pub async fn default_branch(
+    forge: &Connection,
+    repo: &Repo,
+) -> anyhow::Result<Option<(String, Sha)>> {
+    let refs = list_refs(forge, repo, &["symrefs", "ref-prefix HEAD"]).await?;
+    Ok(refs.lines().find_map(|line| {
+        let (tip, branch) = line.get(4..)?.split_once(" HEAD symref-target:refs/heads/")?;
+        Some((branch.to_owned(), tip.parse().ok()?))
+    }))
+}

@@ -1,0 +1,58 @@
+//! Starting each repository's check for drift when it is due.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use sluice_conversation::drift;
+use sluice_store::RepoRecord;
+
+use crate::app::{App, Connection};
+use crate::branches::default_branch;
+
+const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+
+pub async fn run(app: &App) {
+    loop {
+        for forge in &app.settings.forges {
+            if let Err(error) = start_those_due(app, forge).await {
+                tracing::warn!(%error, "cannot look for checks for drift that are due");
+            }
+        }
+        tokio::time::sleep(app.settings.poll_interval.min(LOOK_AT_LEAST_EVERY)).await;
+    }
+}
+
+async fn start_those_due(app: &App, forge: &Connection) -> sluice_store::Result<()> {
+    for (repo, age) in app.store.drift_ages(&forge.site).await? {
+        let interval = app.settings.repos.rules_for(&repo.full_name()).drift_interval;
+        if let Some(interval) = interval.filter(|interval| age.is_none_or(|age| age >= *interval))
+            && app.allows(&forge.site, &repo.repo)
+            && !app.store.is_paused(forge.site.forge).await?
+            && let Err(error) = start(app, &repo, interval).await
+        {
+            tracing::warn!(
+                repo = repo.repo.path,
+                error = format!("{error:#}"),
+                "cannot check for drift"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// False if a check is under way, or has begun within `interval`.
+pub async fn start(app: &App, repo: &RepoRecord, interval: Duration) -> anyhow::Result<bool> {
+    let forge = app.forge_of(repo)?;
+    if !app.store.book_drift_check(repo.id, interval).await? {
+        return Ok(false);
+    }
+    let found = default_branch(forge, &repo.repo).await;
+    if found.is_err() {
+        app.store.unbook_drift_check(repo.id).await?;
+    }
+    let (branch, tip) = found?.context("the forge names no default branch with a commit")?;
+    let rules = app.settings.repos.rules_for(&repo.full_name());
+    let discovery = drift::discovery(repo.id, repo.site.forge, rules, &branch, tip);
+    app.store.start_drift_check(repo.id, discovery).await?;
+    Ok(true)
+}

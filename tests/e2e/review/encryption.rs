@@ -1,0 +1,191 @@
+//! Encrypting a state, giving it a new key, and rotating Sluice's own.
+
+use rustix::process::Signal;
+
+use super::*;
+
+/// The keys `one` and `two`, and `plain`. `uses` says what is done with them.
+fn keys(uses: &str) -> String {
+    let key = |name: &str| {
+        format!(
+            "key_provider \"pbkdf2\" \"{name}\" {{\npassphrase = \"the passphrase called {name}\"\niterations = 200000\n}}\n\
+             method \"aes_gcm\" \"{name}\" {{\nkeys = key_provider.pbkdf2.{name}\n}}\n"
+        )
+    };
+    let keys: String = ["one", "two"].into_iter().filter(|it| uses.contains(it)).map(key).collect();
+    format!(
+        "terraform {{\nencryption {{\n{keys}method \"unencrypted\" \"plain\" {{}}\n{uses}\n}}\n}}\n"
+    )
+}
+
+fn methods(first: &str, fallback: &str) -> String {
+    let method = |name| {
+        format!(
+            "method = method.{}.{name}",
+            if name == "plain" { "unencrypted" } else { "aes_gcm" }
+        )
+    };
+    format!("{{\n{}\nfallback {{\n{}\n}}\n}}", method(first), method(fallback))
+}
+
+fn writes_with(first: &str, fallback: &str) -> [Edit; 1] {
+    [write("network/keys.tf", keys(&format!("state {}", methods(first, fallback))))]
+}
+
+fn reads_with(first: &str, fallback: &str) -> [Edit; 1] {
+    [write(
+        "app/keys.tf",
+        keys(&format!("remote_state_data_sources {{\ndefault {}\n}}", methods(first, fallback))),
+    )]
+}
+
+async fn goes_from_plaintext_to_a_key_to_a_new_key(engine: &str, moto: Option<&Moto>) {
+    let (setup, backend, source) = match moto {
+        Some(moto) => (
+            moto.setup().await,
+            moto.backend("network"),
+            format!("backend = \"s3\"\nconfig = {}", moto.settings("network")),
+        ),
+        None => (
+            Setup::new().await,
+            String::new(),
+            "backend = \"local\"\nconfig = { path = \"../network/terraform.tfstate\" }".to_owned(),
+        ),
+    };
+    let config = format!(
+        "projects:\n  - {{dir: network, engine: {engine}}}\n  - {{dir: app, engine: {engine}}}\n"
+    );
+    let rig = setup.start().await;
+    let stored = async || match moto {
+        Some(moto) => moto.state("network.tfstate").await,
+        None => rig.state("network").await,
+    };
+    let network = backend
+        + &thing("vpc", "10.7.0.0/16")
+        + "output \"cidr\" {\n  value = terraform_data.vpc.input\n}\n";
+    let app = format!("data \"terraform_remote_state\" \"network\" {{\n{source}\n}}\n")
+        + &thing("app", "${data.terraform_remote_state.network.outputs.cidr}");
+    let first = rig
+        .open(
+            "add",
+            &[
+                write("sluice.yaml", config),
+                write("network/main.tf", network),
+                write("app/main.tf", app),
+            ],
+        )
+        .await;
+    first.board("Plan failed for 1 project").await;
+    rig.settle().await;
+    first.command("apply -p network").await;
+    assert_has(&first.command("apply").await, &["✅ Applied 2 projects"]);
+    first.merge().await;
+
+    for (old, new) in [("plain", "one"), ("one", "two")] {
+        let before = stored().await;
+        let producer = rig.open(&format!("write-{new}"), &writes_with(new, old)).await;
+        assert_has(
+            &producer.board("`app` could not read the state of `network`").await,
+            &["Readers go first"],
+        );
+        assert_has(&producer.answer(WRITER, "apply").await, &["Nothing was applied"]);
+        assert_eq!(stored().await, before);
+
+        let reader = rig.open(&format!("read-{new}"), &reads_with(new, old)).await;
+        reader.board("✅ No changes").await;
+        reader.merge().await;
+        assert_has(
+            &producer.board("`state encrypt` rehearsed").await,
+            &["After it, the plan is empty"],
+        );
+        assert_has(
+            &producer.command("apply").await,
+            &["`state encrypt` done and verified", "`app` | No changes"],
+        );
+        assert_has(
+            &rig.log(rig.runs("apply").await.last().unwrap()).await,
+            &["the stored bytes are ciphertext"],
+        );
+        let after = stored().await;
+        assert_eq!(
+            Vec::from_iter(after["meta"].as_object().unwrap().keys()),
+            [&format!("key_provider.pbkdf2.{new}")]
+        );
+        assert!(!after.to_string().contains("10.7.0.0"));
+        producer.status_is("sluice/apply", State::Success).await;
+        producer.merge().await;
+    }
+
+    let before = stored().await;
+    let wrong = rig.open("wrong", &writes_with("one", "plain")).await;
+    assert_has(&wrong.board("Plan failed").await, &["cannot open the state, which is unchanged"]);
+    assert_eq!(stored().await, before);
+    wrong.push(&[writes_with("two", "two")[0].clone(), reads_with("two", "two")[0].clone()]).await;
+    wrong.board("✅ No changes").await;
+}
+
+#[tokio::test]
+async fn a_managed_state_and_its_reader_go_through_two_keys_under_the_embedded_engine() {
+    goes_from_plaintext_to_a_key_to_a_new_key("embedded", None).await;
+}
+
+#[tokio::test]
+async fn a_state_in_s3_and_its_reader_go_through_two_keys_under_opentofu() {
+    goes_from_plaintext_to_a_key_to_a_new_key("opentofu", Some(&Moto::start().await)).await;
+}
+
+#[tokio::test]
+async fn after_a_rotation_the_new_master_key_alone_opens_everything() {
+    let mut rig = Setup::new().await.start().await;
+    rig.roll_out("add", &[write("app/main.tf", thing("a", "1") + &thing("b", "2"))]).await;
+    let person = Visitor::signed_in(&rig, WRITER).await;
+    let repair = rig.open("repair", &[write("app/README", "")]).await;
+    repair.command("state rm -p app terraform_data.b").await;
+    assert_has(&repair.command("apply").await, &["ready to apply"]);
+    let backup = format!("runs/{}/backup", rig.runs("apply").await[1]["id"].as_str().unwrap());
+    let everything = async |rig: &Rig| {
+        (rig.state("app").await, rig.all_logs().await, rig.get(&backup).await.text().await.unwrap())
+    };
+    let (before, repair) = (everything(&rig).await, (*repair).clone());
+
+    let (new, listen) = ("ab".repeat(32), format!("127.0.0.1:{}", rig.port));
+    let alone = [("SLUICE_LISTEN", &*listen), ("SLUICE_MASTER_KEY", &*new)];
+    let both = [alone[0], alone[1], ("SLUICE_MASTER_KEY_FALLBACKS", MASTER_KEY)];
+    let stop = async |mut process: Process| {
+        process.signal(Signal::TERM);
+        process.await_end().await;
+    };
+    let old_server = rig.serve("server", "old", sluice_local::free_port().unwrap()).await;
+    stop(rig.sluice.take().unwrap()).await;
+    let mut refused = rig.spawn("run", "refused", &alone);
+    refused.await_end().await;
+    assert_has(&refused.log(), &["SLUICE_MASTER_KEY_FALLBACKS"]);
+
+    let rotating = rig.spawn("run", "rotating", &both);
+    until("it to wait for the other server", async || rotating.log().contains("once every server"))
+        .await;
+    stop(old_server).await;
+    until("the rotation", async || rotating.log().contains("no other key is needed")).await;
+    stop(rotating).await;
+    let sealed = "select table_name::text, column_name::text from information_schema.columns where column_name like 'sealed%'";
+    let mut keys = std::collections::BTreeSet::new();
+    for (table, column) in
+        sqlx::query_as::<_, (String, String)>(sealed).fetch_all(&rig.db).await.unwrap()
+    {
+        let used = format!(
+            "select distinct substring({column} from 2 for 8) from {table} where {column} is not null"
+        );
+        let used: Vec<Vec<u8>> =
+            sqlx::query_scalar(sqlx::AssertSqlSafe(used)).fetch_all(&rig.db).await.unwrap();
+        assert!(!used.is_empty(), "this test leaves {table} empty");
+        keys.extend(used);
+    }
+    assert_eq!(keys.len(), 1);
+
+    let mut rotated = rig.spawn("run", "sluice", &alone);
+    rotated.await_ready(rig.port).await;
+    assert_eq!(everything(&rig).await, before);
+    sqlx::query("update people set checked_at = '-infinity'").execute(&rig.db).await.unwrap();
+    assert_has(&person.page("/projects").await, &["app"]);
+    assert_has(&rig.follow(repair).command("apply").await, &["✅ Applied"]);
+}

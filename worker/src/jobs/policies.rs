@@ -1,0 +1,157 @@
+//! Holds a plan to the operator's policies, with Conftest.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use sluice_model::engine::Era;
+use sluice_model::limits::MB;
+use sluice_model::policy::{PolicyBundle, PolicyResult};
+use sluice_model::project::clean_path;
+use sluice_model::run::Outcome;
+use sluice_model::text::shorten;
+use sluice_sandbox::{Exit, Limits, Step, Stream};
+
+use crate::checkout::PLAN_FILE;
+use crate::driver::Driver;
+use crate::setback::Result;
+
+const TIME: Duration = Duration::from_secs(300);
+const OUTPUT_BYTES: usize = 64 * MB;
+const MAX_MESSAGES: usize = 200;
+const MESSAGE_CHARS: usize = 2_000;
+
+/// What Conftest prints for one namespace.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Report {
+    successes: usize,
+    failures: Vec<Message>,
+    warnings: Vec<Message>,
+    exceptions: Vec<Message>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    msg: String,
+}
+
+/// The inner error says why a set did not run.
+type Reports = std::result::Result<Vec<Report>, String>;
+
+pub fn find_conftest(dirs: &[PathBuf]) -> Option<PathBuf> {
+    dirs.iter()
+        .filter(|dir| dir.is_absolute())
+        .find_map(|dir| dir.join("conftest").canonicalize().ok())
+}
+
+/// One result for each set. With `has_plan`, that is saved in the checkout.
+pub async fn check(driver: &Driver<'_>, has_plan: bool) -> Result<Vec<PolicyResult>> {
+    // Beside the checkout, where the run's code can neither read the policies nor change them.
+    let dir = tempfile::tempdir_in(driver.attempt.dir.path())?;
+    let obstacle = match (&driver.attempt.worker.conftest, driver.release.era()) {
+        _ if !has_plan => Err("There is no plan to check."),
+        (_, Era::V011) => Err("Terraform 0.11 cannot print a plan as JSON."),
+        (None, _) => Err("The worker has no `conftest` in SLUICE_ENGINE_PATH or PATH."),
+        (Some(program), _) => {
+            let plan = driver.checkout.root.join(PLAN_FILE).display().to_string();
+            fs::write(
+                dir.path().join("plan.json"),
+                driver.capture(&["show", "-json", &plan]).await?,
+            )?;
+            Ok(program)
+        }
+    };
+    let mut results = Vec::new();
+    for bundle in driver.attempt.client.policies().await? {
+        let reports = match obstacle {
+            Ok(program) => run(driver, program, dir.path(), &bundle).await?,
+            Err(why) => Err(why.to_owned()),
+        };
+        results.push(result(driver, &bundle, reports));
+    }
+    Ok(results)
+}
+
+async fn run(
+    driver: &Driver<'_>,
+    program: &Path,
+    dir: &Path,
+    bundle: &PolicyBundle,
+) -> Result<Reports> {
+    let set = format!("sets/{}", bundle.set.name);
+    for (name, text) in &bundle.files {
+        let within =
+            clean_path(&format!("{set}/{name}")).ok_or(std::io::ErrorKind::InvalidFilename);
+        let path = dir.join(within.map_err(std::io::Error::from)?);
+        fs::create_dir_all(path.parent().unwrap_or(dir))?;
+        fs::write(path, text)?;
+    }
+    // Without the last flag, a rule whose function fails would simply not match.
+    let flags = "test --no-color --output json --all-namespaces --show-builtin-errors".split(' ');
+    let worker = &driver.attempt.worker;
+    let step = Step {
+        program: program.to_owned(),
+        args: flags
+            .chain(["--policy", &set, "--data", &set, "plan.json"])
+            .map(str::to_owned)
+            .collect(),
+        env: [("HOME".to_owned(), dir.display().to_string())].into(),
+        dir: dir.to_owned(),
+        read: vec![program.to_owned(), dir.to_owned()],
+        write: Vec::new(),
+        limits: Limits {
+            time: TIME,
+            memory_bytes: worker.settings.memory_bytes,
+            grace: Duration::from_secs(1),
+        },
+    };
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut gather = |stream, bytes: &[u8]| {
+        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+        kept.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES - kept.len())]);
+    };
+    let exit = worker.sandbox.run(&step, &driver.stop, &mut gather).await?;
+    let rules =
+        |it: &Report| it.successes + it.failures.len() + it.warnings.len() + it.exceptions.len();
+    Ok(match (exit, serde_json::from_slice::<Vec<Report>>(&stdout)) {
+        (Exit::Stopped { .. }, _) => return Err(Outcome::Stopped.into()),
+        (Exit::Code(0), Ok(reports)) if reports.iter().all(|it| rules(it) == 0) => {
+            Err("It has no `deny`, `violation` or `warn` rule, so it would pass anything."
+                .to_owned())
+        }
+        (Exit::Code(0), Ok(reports)) => Ok(reports),
+        (Exit::Code(1), Ok(reports)) if reports.iter().any(|it| !it.failures.is_empty()) => {
+            Ok(reports)
+        }
+        (Exit::TimedOut { .. }, _) => {
+            Err(format!("Conftest took over {} seconds.", TIME.as_secs()))
+        }
+        (Exit::OutOfMemory, _) => Err("Conftest ran out of memory.".to_owned()),
+        _ => Err(format!("Conftest failed. {}", String::from_utf8_lossy(&stderr).trim())),
+    })
+}
+
+/// The plan's JSON holds its secrets in clear, and a message may quote them.
+fn result(driver: &Driver<'_>, bundle: &PolicyBundle, reports: Reports) -> PolicyResult {
+    let (masker, log, set) = (driver.secrets.masker(), &driver.attempt.log, &bundle.set.name);
+    let shown = |label: &str, text: &str| {
+        let text = shorten(&masker.mask(text), MESSAGE_CHARS);
+        log.line(&format!("sluice: policy set {set}: {label}: {text}"));
+        text
+    };
+    let messages = |label, pick: fn(&Report) -> &Vec<Message>| {
+        let mut all =
+            Vec::from_iter(reports.iter().flatten().flat_map(pick).map(|it| shown(label, &it.msg)));
+        all.truncate(MAX_MESSAGES);
+        all
+    };
+    PolicyResult {
+        set: set.clone(),
+        digest: bundle.set.digest.clone(),
+        failures: messages("FAIL", |report| &report.failures),
+        warnings: messages("WARN", |report| &report.warnings),
+        error: reports.as_ref().err().map(|why| shown("it did not run", why)),
+    }
+}

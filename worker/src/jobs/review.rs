@@ -1,0 +1,58 @@
+//! Gathers what a plan is held against, and has it reviewed.
+
+use sluice_model::review::{ProviderVersions, Review};
+use sluice_model::run::PlanTask;
+use sluice_plan::{Background, Plan};
+use sluice_toolchain::Selected;
+use tokio::task::block_in_place;
+
+use super::policies;
+use crate::checkout::LOCK_FILE;
+use crate::driver::Driver;
+use crate::setback::Result;
+
+/// `plan` is saved in the checkout. One that changes nothing is held to no policy.
+pub async fn review(
+    driver: &Driver<'_>,
+    task: &PlanTask,
+    plan: &Plan,
+    has_changes: bool,
+) -> Result<Review> {
+    let (attempt, scrutiny) = (driver.attempt, &task.scrutiny);
+    let providers = versions(match driver.release.is_legacy() {
+        true => driver.providers().await?,
+        false => Selected::locked_in(&driver.checkout.lock_file()?.unwrap_or_default()),
+    });
+    let mut providers_before = scrutiny.providers.clone();
+    if providers_before.is_empty() && !providers.is_empty() && task.established.is_some() {
+        let dir = Some(&task.on.project.id.dir).filter(|dir| *dir != ".");
+        let path = dir.map_or(LOCK_FILE.to_owned(), |dir| format!("{dir}/{LOCK_FILE}"));
+        let committed = attempt.git.text(&task.on.source.base, &path).await;
+        providers_before = versions(Selected::locked_in(&committed.unwrap_or_default()));
+    }
+    let previous = match scrutiny.previous {
+        Some(_) => attempt.client.previous_plan().await?,
+        None => None,
+    };
+    let background = Background {
+        protection: scrutiny.protection.clone(),
+        previous,
+        providers_before,
+        providers,
+    };
+    let mut review = block_in_place(|| plan.review(&driver.secrets.masker(), background));
+    for finding in &review.findings {
+        attempt.log.line(&format!("sluice: {}:", finding.kind.title()));
+        finding.reasons.iter().for_each(|reason| attempt.log.line(&format!("  {reason}")));
+    }
+    if scrutiny.has_policies && has_changes {
+        review.policies = policies::check(driver, true).await?;
+    }
+    Ok(review)
+}
+
+/// Without the host, which changes with the engine.
+fn versions(selected: Vec<Selected>) -> ProviderVersions {
+    let name = |address: &str| address.split_once('/').map_or(address, |(_, name)| name).to_owned();
+    selected.into_iter().map(|it| (name(&it.address), it.version)).collect()
+}
