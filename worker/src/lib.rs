@@ -91,10 +91,9 @@ impl Worker {
 
         let environment = Environment::new(&settings);
         tools.env = environment.for_plan();
-        // A run's own PATH is shorter than the worker's.
-        tools
-            .engine_path
-            .extend(settings.env.get("PATH").into_iter().flat_map(std::env::split_paths));
+        // A run's own PATH is shorter than the worker's, which may name what is not there.
+        let path = settings.env.get("PATH").into_iter().flat_map(std::env::split_paths);
+        tools.engine_path.extend(path.filter(|dir| dir.is_absolute() && dir.read_dir().is_ok()));
         let conftest = jobs::policies::find_conftest(&tools.engine_path);
         let cli_config =
             tools.cli_config.as_ref().and_then(|file| std::fs::read_to_string(file).ok());

@@ -10,7 +10,8 @@ async fn tests_create_real_things_so_they_pass_the_gates_of_an_apply() {
         .join(":");
     let setup =
         Setup::new().await.rules("repos:\n  - id: /.*/\n    apply_requirements: [approved]\n");
-    let rig = setup.env("SLUICE_ENGINE_PATH", engines).start().await;
+    let path = format!("/no/such/dir:{}", std::env::var("PATH").unwrap());
+    let rig = setup.env("SLUICE_ENGINE_PATH", engines).env("PATH", path).start().await;
     let mut edits = vec![write("sluice.yaml", config)];
     for (dir, expected) in [("app", "1"), ("new", "2"), ("old", "1")] {
         let check = format!(
