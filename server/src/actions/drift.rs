@@ -17,7 +17,7 @@ pub async fn check(app: &App, viewer: &Viewer, repo: Uuid) -> HttpResult<Done> {
     let unstarted =
         |error| HttpError::new(StatusCode::BAD_GATEWAY, format!("no check was started: {error:#}"));
     if !drift::start(app, &record, Duration::ZERO).await.map_err(unstarted)? {
-        return Err(HttpError::conflict("a check for drift is under way. Wait for it to end"));
+        return Ok(Done { message: "a check for drift is under way already.".to_owned() });
     }
     let name = format!("`{}`", record.repo.path);
     viewer.audit(app, "check for drift", Some(repo), &name).await?;

@@ -23,6 +23,12 @@ fn shop(replicas: u8, zone: &str) -> String {
         + "output \"servers\" {\n  value = module.shop.servers\n}\n"
 }
 
+fn certificates(key: &str, algorithm: &str) -> Edit {
+    let code =
+        format!("resource \"tls_private_key\" \"ca\" {{\n  algorithm = \"{algorithm}\"\n}}\n");
+    write("prod/certs/main.tf", code + &thing(key, "internal.example.com"))
+}
+
 fn fleet() -> Vec<Edit> {
     let output = "output \"ready\" {\n  value = true\n}\n";
     let mut files = vec![write(
@@ -40,6 +46,7 @@ fn fleet() -> Vec<Edit> {
         files.extend(projects.map(|(name, code)| write(format!("{stage}/{name}/main.tf"), code)));
         files.push(write(format!("{stage}/dns/.terraform-version"), "1.5.7"));
     }
+    files.push(certificates("domain", "ED25519"));
     files
 }
 
@@ -54,8 +61,8 @@ async fn have_a_busy_day(rig: &Rig) {
     };
     let first = propose("Add the shop to dev and prod", &fleet(), "").await;
     // Each apply lets the readers of what it has applied be planned.
-    while !first.command("apply").await.contains("✅ Applied 10 projects") {
-        assert!(rig.runs("apply").await.len() < 10);
+    while !first.command("apply").await.contains("✅ Applied 11 projects") {
+        assert!(rig.runs("apply").await.len() < 11);
     }
     first.merge().await;
     first.board("Merged").await;
@@ -98,6 +105,14 @@ async fn have_a_busy_day(rig: &Rig) {
         "ready to apply",
     )
     .await;
+    propose("Renew the authority", &[certificates("zone", "ECDSA")], "Data would be lost")
+        .await
+        .command("state mv terraform_data.domain terraform_data.zone")
+        .await;
+    rig.repo.push("main", &[write("dev/search/more.tf", thing("replica", "products"))]).await;
+    let repo = rig.project("dev/search").await["repo_id"].as_str().unwrap().to_owned();
+    Visitor::signed_in(rig, WRITER).await.post(&format!("/repos/{repo}/drift"), &[]).await;
+    rig.settle().await;
     let rebuild = [
         write("prod/search/rebuild.tf", on_apply("rebuild", "sh rebuild.sh")),
         write(
@@ -164,6 +179,11 @@ async fn every_page_passes_axe_in_light_dark_and_narrow() {
         ("apply", run("status=running").await),
         ("failure", run("merge_request=5&status=failed").await),
         ("rehearsal", run("project=prod/dns&kind=plan").await),
+        ("operation", run("project=prod/certs&kind=plan").await),
+        (
+            "findings",
+            format!("runs/{}", id(&rig.list("runs?project=prod/certs&kind=plan").await[1])),
+        ),
         ("state", format!("{project}/state/2")),
         ("project", project),
         ("error", "runs?status=done".to_owned()),

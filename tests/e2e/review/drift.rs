@@ -4,9 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use super::*;
 
-async fn check_now(rig: &Rig, project: &str) -> reqwest::Response {
+async fn check_now(rig: &Rig, project: &str) {
     let repo = rig.project(project).await["repo_id"].as_str().unwrap().to_owned();
-    Visitor::signed_in(rig, WRITER).await.post(&format!("/repos/{repo}/drift"), &[]).await
+    let answer =
+        Visitor::signed_in(rig, WRITER).await.post(&format!("/repos/{repo}/drift"), &[]).await;
+    assert_eq!(answer.status(), 303);
 }
 
 /// Lets the interval pass, and waits for the check that this starts.
@@ -95,9 +97,9 @@ async fn a_check_gives_up_its_worker_to_a_person_and_ignores_what_a_merge_reques
     .await;
     rig.settle().await;
     std::fs::write(rig.scratch.join("slow"), "").unwrap();
-    assert!(check_now(&rig, "slow").await.status().is_redirection());
+    check_now(&rig, "slow").await;
     rig.reached("check").await;
-    assert_eq!(check_now(&rig, "slow").await.status(), 409);
+    check_now(&rig, "slow").await;
 
     let mr = rig.open("web", &[write("web/main.tf", thing("a", "2"))]).await;
     mr.board("ready to apply").await;

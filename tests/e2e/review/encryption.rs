@@ -189,3 +189,32 @@ async fn after_a_rotation_the_new_master_key_alone_opens_everything() {
     assert_has(&person.page("/projects").await, &["app"]);
     assert_has(&rig.follow(repair).command("apply").await, &["✅ Applied"]);
 }
+
+#[tokio::test]
+async fn the_embedded_engine_proves_ciphertext_in_s3_and_a_reader_on_terraform_stops_it() {
+    let moto = Moto::start().await;
+    let rig = moto.setup().await.start().await;
+    rig.roll_out("add", &[write("network/main.tf", moto.backend("network") + &thing("vpc", "1"))])
+        .await;
+    let reads = format!(
+        "data \"terraform_remote_state\" \"network\" {{\nbackend = \"s3\"\nconfig = {}\n}}\n",
+        moto.settings("network")
+    );
+    rig.repo
+        .push("main", &[write("app/main.tf", reads), write("app/.terraform-version", "1.5.7")])
+        .await;
+    let mr = rig
+        .open(
+            "encrypt",
+            &[writes_with("one", "plain")[0].clone(), write("network/more.tf", thing("b", "1"))],
+        )
+        .await;
+    mr.board("A new key must leave the plan empty").await;
+    mr.push(&[delete("network/more.tf")]).await;
+    mr.board("Terraform 1.5.7, which cannot read an encrypted state").await;
+
+    rig.repo.push("main", &[delete("app/main.tf")]).await;
+    mr.board("`state encrypt` rehearsed").await;
+    assert_has(&mr.command("apply").await, &["done and verified"]);
+    assert!(moto.state("network.tfstate").await["encrypted_data"].is_string());
+}

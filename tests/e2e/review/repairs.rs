@@ -126,3 +126,29 @@ async fn a_repair_that_cannot_work_names_the_cause_and_changes_nothing() {
     assert_has(&mr.answer(WRITER, "apply").await, &["it must be `approved`"]);
     assert_eq!(rig.state("app").await, before);
 }
+
+#[tokio::test]
+async fn the_states_of_old_engines_are_repaired_too() {
+    let engines = ["0.11", "0.12"]
+        .map(|it| tools().join(format!("terraform-{it}/bin")).display().to_string());
+    let rig = Setup::new().await.env("SLUICE_ENGINE_PATH", engines.join(":")).start().await;
+    for (dir, version) in [("eleven", "0.11.14"), ("twelve", "0.12.31")] {
+        let code = |name: &str| {
+            let code =
+                "provider \"random\" {\n  version = \"2.3.0\"\n}\n".to_owned() + &number(name, 1);
+            [
+                write(format!("{dir}/main.tf"), code),
+                write(format!("{dir}/.terraform-version"), version),
+            ]
+        };
+        let mr = rig.open(dir, &code("old")).await;
+        mr.board("ready to apply").await;
+        mr.command("import random_integer.old 7,1,99").await;
+        assert_has(&mr.command("apply").await, &["`import` is done"]);
+        mr.push(&code("new")).await;
+        mr.board("This destroys 1 resource").await;
+        mr.command("state mv random_integer.old random_integer.new").await;
+        assert_has(&mr.command("apply").await, &["`state mv` is done", "✅ No changes"]);
+        assert_eq!(ids(&rig.state(dir).await), ["\"7\""]);
+    }
+}

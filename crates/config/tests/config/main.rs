@@ -8,6 +8,7 @@ mod gates;
 mod legacy;
 mod limits;
 mod projects;
+mod scrutiny;
 mod stages;
 mod states;
 mod support;

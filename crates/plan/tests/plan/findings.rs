@@ -56,7 +56,7 @@ fn a_replaced_key_is_lost_data_and_a_replaced_pet_is_not() {
     let lost = review(&engine, &code("ECDSA", 2));
     assert_eq!(
         only(&lost, DataLoss),
-        "`tls_private_key.ca` is replaced by an empty one, because `algorithm` changed."
+        "`tls_private_key.ca` is replaced by an empty one, because `algorithm` changes."
     );
     assert!(lost.protected.is_empty());
     assert_eq!(kinds(&review(&engine, &code("ED25519", 3))), []);

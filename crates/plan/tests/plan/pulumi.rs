@@ -8,19 +8,14 @@ const TABLE: &str = "aws:dynamodb/table:Table";
 const TOPIC: &str = "aws:sns/topic:Topic";
 
 fn state() -> Snapshot {
-    let resource = |module: Option<&str>, kind: &str, name: &str, attributes: Value| {
+    let resource = |module: &str, kind: &str, name: &str, attributes: Value| {
         let provider = "provider[\"registry.opentofu.org/hashicorp/aws\"]";
         json!({"module": module, "mode": "managed", "type": kind, "name": name, "provider": provider, "instances": [{"attributes": attributes}]})
     };
     let resources = [
-        resource(
-            Some("module.shop[\"eu\"]"),
-            "aws_dynamodb_table",
-            "orders",
-            json!({"id": "orders"}),
-        ),
-        resource(None, "aws_sns_topic", "news", json!({"id": "arn:news"})),
-        resource(None, "acme_widget", "one", json!({"id": "w-1"})),
+        resource("module.shop[\"eu\"]", "aws_dynamodb_table", "orders", json!({"id": "orders"})),
+        resource("", "aws_sns_topic", "news", json!({"id": "arn:news"})),
+        resource("", "acme_widget", "one", json!({"id": "w-1"})),
     ];
     let file = json!({"version": 4, "serial": 1, "lineage": "l", "resources": resources});
     Snapshot::parse(file.to_string().into_bytes()).unwrap()
