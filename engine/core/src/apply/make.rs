@@ -90,13 +90,13 @@ impl Applier<'_> {
             it.value.unmarked_deep().equals(&change.after.unmarked_deep()) == Some(true)
         }) {
             // Only its marks change, or in the end nothing does.
+            object.value = change.after;
             if change.action == Action::Update {
                 errand.say(&format!("Modifying...{}", label(&change.before)));
-                errand.say(&format!("Modifications complete after 0s{}", label(&change.after)));
+                errand.say(&format!("Modifications complete after 0s{}", label(&object.value)));
                 self.ledger.count(|it| it.changed += 1);
+                self.ledger.put(&errand.slot, errand.record(&object)?);
             }
-            object.value = change.after;
-            self.ledger.put(&errand.slot, errand.record(&object)?);
             return Ok(object.value);
         }
         let old = (planned.action == Action::CreateThenDelete).then(|| self.depose(&errand.slot));

@@ -48,10 +48,14 @@ impl Planner<'_> {
         let errand = Errand::stored(self.run, &provider, slot.clone())?;
         let object = self.recall(&errand)?;
         self.store(slot, object.as_ref().map(|it| errand.record(it)).transpose()?);
-        let Some(object) = object.filter(|_| self.options.goal == Goal::Converge) else {
+        let Some(object) = object.filter(|_| self.options.goal != Goal::Refresh) else {
             return Ok(());
         };
         let change = match removal_of(self.run.graph.tree, &slot.instance) {
+            // The refresh before a destroy needs it only so that data sources wait for it.
+            _ if self.options.goal == Goal::Destroy => {
+                errand.change(Action::Delete, object.value, errand.kind().block.null())
+            }
             Some((_, removal)) if !removal.destroys => {
                 errand.change(Action::Forget, object.value, errand.kind().block.null())
             }

@@ -199,8 +199,10 @@ impl<'a> Planner<'a> {
 
     fn leftovers(&self, block: &Instance, present: &HashSet<Instance>) -> Vec<Job<'_>> {
         let (stored, is_wanted) = (self.stored.get(block).into_iter().flatten(), self.wants(block));
-        let left = stored.filter(|it| {
-            (it.deposed.is_some() || !present.contains(&it.instance)) && is_wanted(&it.instance)
+        let left = stored.filter(|it| match it.deposed {
+            // Nothing needs a deposed object, so only a target of its own reaches it.
+            Some(_) => Targets(&self.options.targets).include(&it.instance),
+            None => !present.contains(&it.instance) && is_wanted(&it.instance),
         });
         left.map(|slot| -> Job { Box::new(move || self.leftover(slot)) }).collect()
     }
