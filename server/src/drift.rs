@@ -42,17 +42,20 @@ async fn start_those_due(app: &App, forge: &Connection) -> sluice_store::Result<
 
 /// False if a check is under way, or has begun within `interval`.
 pub async fn start(app: &App, repo: &RepoRecord, interval: Duration) -> anyhow::Result<bool> {
-    let forge = app.forge_of(repo)?;
     if !app.store.book_drift_check(repo.id, interval).await? {
         return Ok(false);
     }
-    let found = default_branch(forge, &repo.repo).await;
-    if found.is_err() {
+    let started = start_booked(app, repo).await;
+    if started.is_err() {
         app.store.unbook_drift_check(repo.id).await?;
     }
-    let (branch, tip) = found?.context("the forge names no default branch with a commit")?;
+    started
+}
+
+async fn start_booked(app: &App, repo: &RepoRecord) -> anyhow::Result<bool> {
+    let found = default_branch(app.forge_of(repo)?, &repo.repo).await?;
+    let (branch, tip) = found.context("the forge names no default branch with a commit")?;
     let rules = app.settings.repos.rules_for(&repo.full_name());
     let discovery = drift::discovery(repo.id, repo.site.forge, rules, &branch, tip);
-    app.store.start_drift_check(repo.id, discovery).await?;
-    Ok(true)
+    Ok(app.store.start_drift_check(repo.id, discovery).await?)
 }

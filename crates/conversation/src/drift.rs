@@ -48,11 +48,12 @@ pub fn discovery(repo: Uuid, forge: ForgeKind, rules: RepoRules, branch: &str, t
 /// `None` where a plan could only mislead.
 pub fn check(found: &Found, source: &Source, standing: &Standing) -> Option<NewRun> {
     let was_never_applied = found.managed.is_some() && !standing.is_stored;
-    if found.problem.is_some() || was_never_applied || standing.is_ahead {
+    if was_never_applied || standing.is_ahead {
         return None;
     }
     let on = ProjectTask { source: source.target_only(), project: found.project.clone() };
     let task = PlanTask::of_default_branch(on, standing.release.clone(), Purpose::Drift);
+    let task = PlanTask { problem: found.problem.clone(), ..task };
     let run = NewRun::apart(Uuid::now_v7(), &found.gates.pool, Task::Plan(Box::new(task)));
     // With no state to its name, it keeps no other run waiting.
     Some(NewRun { state: None, ..run })
@@ -70,7 +71,7 @@ impl Verdict {
                 }
                 Some(Self::Drifted { digest: hex::encode(digest.finalize()) })
             }
-            Outcome::Failed(_) => Some(Self::Failed),
+            Outcome::Failed(_) | Outcome::Located(_) => Some(Self::Failed),
             _ => None,
         }
     }

@@ -63,6 +63,13 @@ impl Entry {
         trial.is_some_and(|trial| trial.operation == Operation::Encrypt)
     }
 
+    /// Whether its code names another key than the default branch's does.
+    pub fn has_new_key(&self) -> bool {
+        self.established
+            .as_ref()
+            .is_some_and(|it| it.project.writing_key != self.project.writing_key)
+    }
+
     /// If so it is frozen: its lock stays, and nothing else is planned, until that ends.
     pub fn is_being_handed_over(&self) -> bool {
         matches!(self.operation, Some(Operation::HandOver { .. }))

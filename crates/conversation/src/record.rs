@@ -48,6 +48,9 @@ pub struct Conversation {
     /// The `writing_key` of the code that it last wrote each state with.
     #[serde(default)]
     pub(crate) written_with: BTreeMap<StateKey, Option<String>>,
+    /// The states that it has written with a key that the default branch lacks.
+    #[serde(default)]
+    pub(crate) rekeyed: BTreeMap<StateKey, ProjectRef>,
     /// By project name.
     #[serde(default)]
     pub(crate) tests: BTreeMap<String, Testing>,
@@ -384,7 +387,8 @@ impl Entry {
 
     /// Whether reality matches the merge request's code.
     pub fn is_done(&self) -> bool {
-        match self.phase {
+        match &self.phase {
+            Phase::Applied { plan, .. } if plan.trial.is_some() => self.args.is_empty(),
             Phase::Applied { .. } => !is_partial(&self.args),
             // A variable could hide the change, and an empty plan passes no gate.
             Phase::Unchanged(_) => {
@@ -404,7 +408,9 @@ impl Entry {
 
     /// A cutover or a new key always comes before the merge, which may drop the old one.
     pub fn applies_after_merge(&self) -> bool {
-        self.gates.after_merge && self.route.is_none() && !self.is_encrypting()
+        self.gates.after_merge
+            && self.route.is_none()
+            && !(self.is_encrypting() && self.has_new_key())
     }
 
     /// Whether something in its plan or rehearsal keeps any `apply` from taking it.
@@ -445,6 +451,7 @@ impl Conversation {
             entries: BTreeMap::new(),
             applied: BTreeSet::new(),
             written_with: BTreeMap::new(),
+            rekeyed: BTreeMap::new(),
             tests: BTreeMap::new(),
             interruptions: Vec::new(),
             written_off: BTreeMap::new(),

@@ -44,10 +44,24 @@ impl<'a> Address<'a> {
         holders.into_iter()
     }
 
-    /// Each form that a `protect` pattern is tried on.
-    pub fn spellings(&self) -> [&'a str; 4] {
-        let local_block = &self.local[..self.local.len() - self.key.len()];
-        [self.whole, self.block, self.local, local_block]
+    /// Each form that a `protect` pattern is tried on: what holds it, seen from each module on the
+    /// way, with the keys and without.
+    pub fn spellings(&self) -> Vec<String> {
+        let inner = |rest: &&'a str| after_step(rest.strip_prefix("module.")?);
+        let views = Vec::from_iter(std::iter::successors(Some(self.whole), inner));
+        let mut spellings = Vec::new();
+        let mut keyless = String::new();
+        for view in views.into_iter().rev() {
+            let end = view.strip_prefix("module.").map_or(view.find('['), |call| {
+                call.find(['.', '[']).map(|at| at + "module.".len())
+            });
+            let step = &view[..end.unwrap_or(view.len())];
+            keyless =
+                if keyless.is_empty() { step.to_owned() } else { format!("{step}.{keyless}") };
+            let holders = Self::of(view).holders().chain(Address::of(&keyless).holders());
+            spellings.extend(holders.map(str::to_owned));
+        }
+        spellings
     }
 }
 
@@ -69,6 +83,20 @@ fn after_step(text: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_module_is_spelt_with_and_without_its_callers_and_its_keys() {
+        let spellings = Address::of(r#"module.app[0].module.ledger["a.b"].db.main[1]"#).spellings();
+        for spelling in [
+            "module.ledger",
+            "module.ledger.db.main",
+            "module.app.module.ledger.db.main",
+            "db.main",
+            "db.main[1]",
+        ] {
+            assert!(spellings.iter().any(|it| it == spelling), "{spelling}");
+        }
+    }
 
     #[test]
     fn a_key_may_hold_dots_brackets_and_quotes() {

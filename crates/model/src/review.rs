@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::address::Address;
 use crate::engine::Version;
 use crate::policy::PolicyResult;
 use crate::text::wildcard_match;
@@ -30,10 +31,9 @@ pub struct Protection {
 }
 
 impl Protection {
-    /// A pattern may fit the whole address, or what is left of it without its modules or its key.
-    pub fn names(&self, spellings: &[&str]) -> bool {
-        let fits = |pattern: &String| spellings.iter().any(|it| wildcard_match(pattern, it));
-        self.patterns.iter().any(fits)
+    pub fn names(&self, address: &str) -> bool {
+        let fits = |it: &String| self.patterns.iter().any(|pattern| wildcard_match(pattern, it));
+        !self.patterns.is_empty() && Address::of(address).spellings().iter().any(fits)
     }
 
     pub fn includes(&self, other: &Self) -> bool {

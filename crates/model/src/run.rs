@@ -241,6 +241,9 @@ pub struct PlanTask {
     pub purpose: Purpose,
     #[serde(default)]
     pub scrutiny: Scrutiny,
+    /// Why it cannot be planned. The run fails with this, for people to see.
+    #[serde(default)]
+    pub problem: Option<Problem>,
 }
 
 impl PlanTask {
@@ -256,6 +259,7 @@ impl PlanTask {
             readers: Vec::new(),
             purpose,
             scrutiny: Scrutiny::default(),
+            problem: None,
         }
     }
 }

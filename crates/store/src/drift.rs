@@ -64,7 +64,8 @@ impl Store {
         Ok(unbook.execute(&self.pool).await.map(drop)?)
     }
 
-    pub async fn start_drift_check(&self, repo: Uuid, discovery: NewRun) -> Result<()> {
+    /// False if another has begun since the booking.
+    pub async fn start_drift_check(&self, repo: Uuid, discovery: NewRun) -> Result<bool> {
         let mut tx = self.pool.begin().await?;
         let mr = sqlx::query_scalar(
             "insert into merge_requests (id, repo_id, number, title) values ($1, $2, 0, 'Check for drift')
@@ -74,8 +75,13 @@ impl Store {
         .bind(repo)
         .fetch_one(&mut *tx)
         .await?;
+        let live =
+            "select exists (select from runs where mr_id = $1 and status in ('queued', 'running'))";
+        if sqlx::query_scalar(live).bind(mr).fetch_one(&mut *tx).await? {
+            return Ok(false);
+        }
         queue::enqueue(&mut tx, repo, mr, &[discovery]).await?;
-        Ok(tx.commit().await?)
+        Ok(tx.commit().await.map(|()| true)?)
     }
 
     pub(crate) async fn drift_run_ended(

@@ -113,4 +113,11 @@ async fn a_check_gives_up_its_worker_to_a_person_and_ignores_what_a_merge_reques
         rig.list("drift").await.is_empty(),
         "web differs from the default branch only by the merge request"
     );
+
+    rig.repo
+        .push("main", &[write("sluice.yaml", "projects: [{dir: slow, var_files: [gone]}]")])
+        .await;
+    check_now(&rig, "slow").await;
+    rig.settle().await;
+    assert_eq!(rig.list("drift").await[0]["status"], "failed");
 }

@@ -201,7 +201,7 @@ async fn the_embedded_engine_proves_ciphertext_in_s3_and_a_reader_on_terraform_s
         moto.settings("network")
     );
     rig.repo
-        .push("main", &[write("app/main.tf", reads), write("app/.terraform-version", "1.5.7")])
+        .push("main", &[write("app/main.tf", &reads), write("app/.terraform-version", "1.5.7")])
         .await;
     let mr = rig
         .open(
@@ -212,6 +212,13 @@ async fn the_embedded_engine_proves_ciphertext_in_s3_and_a_reader_on_terraform_s
     mr.board("A new key must leave the plan empty").await;
     mr.push(&[delete("network/more.tf")]).await;
     mr.board("Terraform 1.5.7, which cannot read an encrypted state").await;
+
+    let deferred = reads.replace("backend =", "depends_on = [terraform_data.new]\nbackend =")
+        + &thing("new", "1");
+    rig.repo
+        .push("main", &[write("app/main.tf", deferred), delete("app/.terraform-version")])
+        .await;
+    mr.board("is read only during an apply").await;
 
     rig.repo.push("main", &[delete("app/main.tf")]).await;
     mr.board("`state encrypt` rehearsed").await;

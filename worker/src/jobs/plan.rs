@@ -79,6 +79,7 @@ async fn inspector<'a>(
 }
 
 pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
+    task.problem.clone().map_or(Ok(()), Err)?;
     if task.purpose == Purpose::Drift {
         // It may have waited long, and older code would show later applies as drift.
         let ProjectTask { source, project } = &task.on;

@@ -19,6 +19,7 @@ use crate::setback::Result;
 
 const TIME: Duration = Duration::from_secs(300);
 const OUTPUT_BYTES: usize = 64 * MB;
+const NO_PLAN: &str = "The plan after this fails, so there is none to check.";
 const MAX_MESSAGES: usize = 200;
 const MESSAGE_CHARS: usize = 2_000;
 
@@ -51,7 +52,7 @@ pub async fn check(driver: &Driver<'_>, has_plan: bool) -> Result<Vec<PolicyResu
     // Beside the checkout, where the run's code can neither read the policies nor change them.
     let dir = tempfile::tempdir_in(driver.attempt.dir.path())?;
     let obstacle = match (&driver.attempt.worker.conftest, driver.release.era()) {
-        _ if !has_plan => Err("There is no plan to check."),
+        _ if !has_plan => Err(NO_PLAN),
         (_, Era::V011) => Err("Terraform 0.11 cannot print a plan as JSON."),
         (None, _) => Err("The worker has no `conftest` in SLUICE_ENGINE_PATH or PATH."),
         (Some(program), _) => {
@@ -67,6 +68,11 @@ pub async fn check(driver: &Driver<'_>, has_plan: bool) -> Result<Vec<PolicyResu
     for bundle in driver.attempt.client.policies().await? {
         let reports = match obstacle {
             Ok(program) => run(driver, program, dir.path(), &bundle).await?,
+            // A repair may take several steps, so an owner can let one through.
+            Err(NO_PLAN) => {
+                let failures = vec![Message { msg: NO_PLAN.to_owned() }];
+                Ok(vec![Report { failures, ..Report::default() }])
+            }
             Err(why) => Err(why.to_owned()),
         };
         results.push(result(driver, &bundle, reports));

@@ -135,6 +135,8 @@ impl Board<'_> {
             "🛑 An apply was interrupted".to_owned()
         } else if !talk.is_live() && talk.entries.values().any(Entry::is_being_handed_over) {
             "⚠️ No longer open, but a handover keeps its lock".to_owned()
+        } else if !talk.is_live() && !talk.rekeyed.is_empty() {
+            "⚠️ No longer open, but a state with a new key stays locked".to_owned()
         } else if talk.mr.state == MrState::Merged && !talk.is_live() {
             "Merged; the locks are freed".to_owned()
         } else if talk.mr.state == MrState::Closed {

@@ -265,3 +265,45 @@ fn tests_take_the_production_line_and_one_that_has_begun_outlasts_a_push() {
     assert_has(&stage.board(), "what they had created may still exist");
     assert!(stage.world.line.running.is_none() && !stage.has_queued(RunKind::Test));
 }
+
+#[test]
+fn an_operation_whose_lost_worker_comes_back_is_no_applied_plan() {
+    let mut stage = Stage::planned(&["db"]);
+    stage.say("state rm pet.a");
+    let remove = Operation::Remove { addresses: vec!["pet.a".into()] };
+    stage.replan(&[found("db")], |_| tried(remove.clone(), &[]));
+    stage.say("apply");
+    let [run] = &stage.take(RunKind::Apply)[..] else { panic!() };
+    stage.end(run, None);
+    stage.end(run, Some(Outcome::Applied));
+    assert_eq!(stage.purpose(), Purpose::Change);
+    assert!(!stage.is_green());
+}
+
+#[test]
+fn a_new_key_keeps_its_lock_through_a_close_and_a_variable_hides_nothing_behind_it() {
+    let mut project = found("db");
+    project.established =
+        Some(Established { project: project.project.clone(), gates: Default::default() });
+    project.project.writing_key = Some("new".into());
+    let mut stage = Stage::of(&[project.clone()], |_| tried(Operation::Encrypt, &[]));
+    stage.say("plan -- -var size=old");
+    stage.replan(&[project], |_| tried(Operation::Encrypt, &[]));
+    stage.apply();
+    assert!(!stage.is_green());
+    stage.change(|mr| mr.state = MrState::Closed);
+    stage.say("unlock");
+    assert_has(stage.last_reply(), "stays locked until this is merged");
+    assert_eq!(stage.locks(), ["db"]);
+    stage.say("unlock --state");
+    assert_eq!(stage.locks(), [""; 0]);
+}
+
+#[test]
+fn a_narrowed_plan_takes_no_test_past_the_policies() {
+    let mut stage = Stage::under(set(&["admin"], 1), failing());
+    stage.say("plan -- -target=pet.harmless");
+    stage.replan(&[found("db")], |_| planned(0, 0, 0));
+    stage.say("sluice test");
+    assert_has(stage.last_reply(), "only a plan with arguments");
+}

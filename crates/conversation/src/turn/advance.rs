@@ -20,6 +20,9 @@ impl Turn<'_> {
         self.talk.may_apply =
             self.world.rules.may_apply_into(&mr.target_branch, &mr.default_branch);
         self.review_switchover();
+        if self.talk.is_on_default_branch() {
+            self.talk.rekeyed.clear();
+        }
         self.review_locks();
         if self.talk.is_live() {
             self.void_plans_without_lock();
@@ -61,7 +64,8 @@ impl Turn<'_> {
             }
             let entry = entries.get(state);
             let cutover = talk.cutovers.get(state);
-            let outlasts_closing = cutover.is_some() || frozen.contains(state);
+            let outlasts_closing =
+                cutover.is_some() || frozen.contains(state) || talk.rekeyed.contains_key(state);
             lock.applied = applied.contains(state) || outlasts_closing;
             lock.busy = entry.is_some_and(|e| e.phase.is_applying())
                 || talk.is_unsettled(state)
@@ -187,6 +191,7 @@ impl Turn<'_> {
             readers: readers
                 .filter_map(|it| Some((it.id.name.clone(), self.certain_release(it)?.clone())))
                 .collect(),
+            problem: None,
             purpose: self.purpose(entry),
             scrutiny: Scrutiny {
                 protection: self.protection(entry),

@@ -193,6 +193,10 @@ impl Turn<'_> {
         entry.previous = None;
         if outcome == Some(&Outcome::Applied) {
             self.talk.written_with.insert(state.clone(), entry.project.writing_key.clone());
+            match entry.has_new_key() {
+                true => self.talk.rekeyed.insert(state.clone(), entry.project.id.clone()),
+                false => self.talk.rekeyed.remove(&state),
+            };
         }
         if self.talk.applied.insert(Touched { id: entry.project.id.clone(), state })
             && self.talk.mr.state == MrState::Closed
@@ -230,17 +234,23 @@ impl Turn<'_> {
             return;
         }
         self.talk.interruptions.remove(index);
-        if let Some(state) = state.filter(|_| outcome == Outcome::Applied) {
+        let plan = self.talk.entries.get(&name).and_then(|entry| match &entry.phase {
+            Phase::Interrupted { plan, .. } => Some(plan.clone()),
+            _ => None,
+        });
+        let trial = plan.as_ref().and_then(|plan| plan.trial.clone());
+        if let Some(state) = state.filter(|_| outcome == Outcome::Applied && trial.is_none()) {
             self.world.line.restart(&state);
         }
-        if let Some(entry) = self.talk.entries.get_mut(&name)
-            && let Phase::Interrupted { plan, .. } = entry.phase.clone()
-        {
-            entry.phase = match outcome {
-                Outcome::Applied => Phase::Applied { plan, run: run.id },
-                _ => Phase::ApplyFailed { run: run.id },
-            };
-        }
+        let Some(plan) = plan else { return };
+        self.note_applied(&name, Some(&outcome));
+        let phase = match outcome {
+            Outcome::Applied => trial
+                .and_then(|trial| self.operation_done(&name, &trial.operation))
+                .unwrap_or(Phase::Applied { plan, run: run.id }),
+            _ => Phase::ApplyFailed { run: run.id },
+        };
+        self.set_phase(&name, phase);
     }
 
     /// What was planned while its worker was away saw an older state.

@@ -56,6 +56,12 @@ impl Turn<'_> {
             return Err("only merged code gets its credentials, as it is applied after the merge."
                 .to_owned());
         }
+        if !entry.args.is_empty() && !self.world.rules.policy_sets.is_empty() {
+            return Err(
+                "the policies have seen only a plan with arguments. Comment `sluice plan` first."
+                    .to_owned(),
+            );
+        }
         let obstacle = self.obstacle_in_policies(entry);
         if let Some(why) =
             obstacle.or_else(|| self.unmet_requirements(entry, order.checks.as_ref()))

@@ -69,6 +69,9 @@ impl Turn<'_> {
         if !switched.is_empty() {
             return Err(wording::switched_stays_locked(&switched));
         }
+        if let Some(project) = self.talk.rekeyed.values().find(|id| selector.matches(id)) {
+            return Err(wording::rekeyed_stays_locked(&project.name));
+        }
         let names: Vec<_> = chosen.iter().map(|entry| entry.name().to_owned()).collect();
         let me = self.world.me;
         let mut freed = Vec::new();
@@ -144,6 +147,12 @@ impl Turn<'_> {
             true
         });
         names.extend(self.release_cutovers(selector));
+        let rekeyed = self
+            .talk
+            .rekeyed
+            .extract_if(.., |_, id| selector.matches(id) && !names.contains(&id.name));
+        let rekeyed = Vec::from_iter(rekeyed.map(|(_, id)| id.name));
+        names.extend(rekeyed);
         names.sort();
         names.dedup();
         if names.is_empty() {

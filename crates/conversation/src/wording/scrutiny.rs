@@ -41,3 +41,12 @@ pub fn frozen_for_handover(project: &str) -> String {
         command("unlock", Some(project))
     )
 }
+
+pub fn rekeyed_stays_locked(project: &str) -> String {
+    format!(
+        "{} has a new key that the default branch lacks, so it stays locked until this is merged. \
+         If the default branch gets the key in another way, an admin first comments {}.",
+        name(project),
+        command("unlock --state", Some(project))
+    )
+}

@@ -26,8 +26,9 @@ pub fn find(
     for change in plan.resources.iter().filter(|change| change.destroys()) {
         let address = Address::of(&change.address);
         let has_data = holds_data(address.kind);
-        let is_protected =
-            (has_data && protection.covers_data) || protection.names(&address.spellings());
+        let is_named =
+            change.moved_from.iter().chain([&change.address]).any(|it| protection.names(it));
+        let is_protected = (has_data && protection.covers_data) || is_named;
         if !has_data && !is_protected {
             continue;
         }

@@ -71,6 +71,9 @@ fn a_replaced_key_is_lost_data_and_a_replaced_pet_is_not() {
     assert_eq!(under(&[], true, &code("ECDSA", 3)).protected, ["tls_private_key.ca".into()].into());
     let named = under(&["random_pet.*"], false, &code("ED25519", 3));
     assert!(only(&named, Protected).starts_with("`random_pet.name` is replaced"));
+    let moved = code("ED25519", 3).replace("\"name\"", "\"alias\"")
+        + "moved {\nfrom = random_pet.name\nto = random_pet.alias\n}\n";
+    assert_eq!(under(&["random_pet.name"], false, &moved).protected.len(), 1);
     assert_eq!(kinds(&under(&["random_pet.other", "tls_*"], true, &code("ED25519", 3))), []);
 }
 

@@ -5,10 +5,11 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use sluice_model::address::Address;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::Engine;
 use sluice_model::operation::{ReadingBlock, Tried};
-use sluice_model::plan::PlanSummary;
+use sluice_model::plan::{Action, PlanSummary};
 use sluice_model::run::{Outcome, ProjectTask, Purpose};
 use sluice_model::state::{key_providers, outputs_only};
 use sluice_plan::{Snapshot, progress_line};
@@ -158,6 +159,9 @@ pub async fn check_key(
         checkout.replace(Path::new(REPO).join(dir).join(OVERRIDE_FILE), Some(code.as_bytes()))?;
     }
     let mut ran = driver.plan(PLAN_FILE, &["-refresh=false".to_owned()], Stdout::Captured).await?;
+    if ran.succeeded() {
+        check_none_is_deferred(driver, blocks).await?;
+    }
     // A block that also reads other states now finds the wrong outputs, which is no matter of keys.
     let printed = String::from_utf8_lossy(&ran.transcript.captured);
     if ran.succeeded() || blocks.iter().all(|block| was_read(&block.name, &printed)) {
@@ -170,6 +174,26 @@ pub async fn check_key(
         "Readers go first. Give it `remote_state_data_sources` with the new method, and the old one as \
          `fallback`. Merge that, and this is checked again.",
     )
+}
+
+/// A read that waits for the apply has tried no key.
+async fn check_none_is_deferred(driver: &Driver<'_>, blocks: &[ReadingBlock]) -> Result<()> {
+    let summary = driver.show_plan(PLAN_FILE).await?.summary(&driver.secrets.masker());
+    let is_ours = |address: &str| {
+        let Address { local, key, .. } = Address::of(address);
+        let name =
+            local.strip_suffix(key).and_then(|it| it.strip_prefix("data.terraform_remote_state."));
+        blocks.iter().any(|block| Some(block.name.as_str()) == name)
+    };
+    let deferred =
+        summary.resources.iter().find(|it| it.action == Action::Read && is_ours(&it.address));
+    deferred.map_or(Ok(()), |read| {
+        Err(Problem::new(
+            format!("Its key could not be checked, since `{}` is read only during an apply.", read.address),
+            "Apply what that block depends on, or take its `depends_on` away. Then comment `sluice plan`.",
+        )
+        .into())
+    })
 }
 
 /// Whether every read of the block that began has ended.

@@ -104,7 +104,11 @@ pub async fn run(attempt: &Attempt, task: &OperationTask) -> Result<Outcome> {
     let serial = before.map_or(0, |state| state.serial()) + 1;
     let landed = async {
         write(&mut bench, &block_in_place(|| after.with_serial(serial))).await?;
-        verify(&mut bench, task, is_encrypted).await.explain(
+        let verified = match verify(&mut bench, task, is_encrypted).await {
+            Err(why) => Err(Failure { changed_nothing: false, ..why.into_failure()? }.into()),
+            verified => verified,
+        };
+        verified.explain(
             "The state was written, but did not verify afterwards.",
             format!(
                 "Mend the cause below, then comment `sluice plan`. An admin finds the state as it was at `/api/v1/runs/{}/backup`.",
