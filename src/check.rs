@@ -4,11 +4,12 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use sluice_config::{Checked, CheckedProject, DirTree};
 use sluice_model::discovery::Problem;
 use sluice_model::text::count;
 
+use crate::atlantis::{self, Flags};
 use crate::settings::read_repo_config;
 
 #[derive(clap::Args)]
@@ -20,18 +21,27 @@ pub struct Args {
     #[arg(long, env = "SLUICE_REPO_CONFIG", value_name = "FILE")]
     repo_config: Option<PathBuf>,
     /// This repository as host/owner/repo, to find its rules in repos.yaml
-    #[arg(long, requires = "repo_config")]
+    #[arg(long)]
     repo: Option<String>,
+    /// The target branch, for projects that are declared with `branch`
+    #[arg(long, default_value = "main")]
+    branch: String,
+    /// Also read Atlantis's flags and variables, and say what will behave differently
+    #[arg(long)]
+    atlantis: bool,
+    /// The flags of `atlantis server`
+    #[arg(last = true, requires = "atlantis")]
+    flags: Vec<String>,
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    let checked = match check(args) {
-        Ok(checked) => checked,
+    let (checked, differences) = match check(args) {
+        Ok(findings) => findings,
         Err(error) => return crate::fail(&error),
     };
     let errors: Vec<_> = match checked {
         Err(problems) => problems.iter().map(ToString::to_string).collect(),
-        Ok(Checked { projects, warnings }) => {
+        Ok(Checked { projects, warnings, .. }) => {
             // A reader such as `head` may stop early.
             _ = std::io::stdout().write_all(table(&projects).as_bytes());
             warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
@@ -45,16 +55,36 @@ pub fn run(args: &Args) -> ExitCode {
             projects.iter().filter_map(problem).collect()
         }
     };
+    _ = std::io::stdout().write_all(differences.as_bytes());
     errors.iter().for_each(|error| eprintln!("error: {error}"));
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn check(args: &Args) -> anyhow::Result<Result<Checked, Vec<Problem>>> {
-    let rules = read_repo_config(args.repo_config.as_deref())?
-        .rules_for(args.repo.as_deref().unwrap_or_default());
+/// With what differs from Atlantis, if that is asked for.
+fn check(args: &Args) -> anyhow::Result<(Result<Checked, Vec<Problem>>, String)> {
+    let file = args.repo_config.as_deref();
+    let flags =
+        args.atlantis.then(|| Flags::read(&args.flags, &atlantis::environment())).transpose()?;
+    let mut repos =
+        flags.as_ref().map_or_else(|| read_repo_config(file), |it| atlantis::repos(it, file))?;
+    let has_rules = file.is_some()
+        || flags
+            .as_ref()
+            .is_some_and(|it| it.get("repo-config").or(it.get("repo-config-json")).is_some());
+    ensure!(
+        has_rules || args.repo.is_none(),
+        "--repo finds rules in repos.yaml, so name that with --repo-config"
+    );
+    if !has_rules {
+        repos.base().guess_the_rest();
+    }
+    let rules = repos.rules_for(args.repo.as_deref().unwrap_or_default());
     let tree = DirTree::open(&args.dir)
         .with_context(|| format!("cannot read the directory {}", args.dir.display()))?;
-    Ok(sluice_config::check(&tree, &rules))
+    let checked = sluice_config::check(&tree, &rules, &args.branch);
+    let differences =
+        flags.map(|it| atlantis::report::differences(&it, file, &args.dir, checked.as_ref().ok()));
+    Ok((checked, differences.unwrap_or_default()))
 }
 
 fn table(projects: &[CheckedProject]) -> String {

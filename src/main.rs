@@ -1,5 +1,6 @@
 //! The `sluice` binary: arguments and wiring.
 
+mod atlantis;
 mod check;
 mod client;
 mod demo;
@@ -40,6 +41,12 @@ enum Command {
         #[command(flatten)]
         worker: WorkerArgs,
     },
+    /// Take Atlantis's place: `atlantis server` with its flags starts `sluice run`
+    #[command(disable_help_flag = true)]
+    Atlantis {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Try Sluice on a local Gitea with a sample repository
     Demo(demo::Args),
     /// Validate a repository's configuration offline, and list its projects
@@ -68,7 +75,13 @@ fn narrate(json: &str) -> Result<String, String> {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if words.first().is_some_and(|program| std::path::Path::new(program).ends_with("atlantis")) {
+        words.insert(0, "sluice".into());
+        words[1] = "atlantis".into();
+    }
+    let result = match Cli::parse_from(words).command {
+        Command::Atlantis { arguments } => atlantis::run(&arguments),
         Command::Sandbox => return sluice_sandbox::supervise(),
         Command::Engine { arguments } => return sluice_engine::run(arguments, narrate),
         Command::Check(args) => return check::run(&args),

@@ -6,6 +6,7 @@
 #   $SLUICE_TOOLS/terraform-X/bin   the other versions of it that switchovers start or end on
 #   $SLUICE_TOOLS/aws/bin           moto_server
 #   $SLUICE_TOOLS/policy/bin        Conftest
+#   $SLUICE_TOOLS/terragrunt/bin    Terragrunt
 #   $SLUICE_TOOLS/lint/bin          shellcheck
 #   $SLUICE_TOOLS/browser           Chromium and its driver, unless they are on PATH
 #   $SLUICE_TOOLS/axe.js            axe-core
@@ -70,6 +71,7 @@ install_test_tools() {
   done
   install_set old-providers terraform-provider-null=2.1.2 terraform-provider-random=2.3.0
   install_set policy conftest=0.68.0
+  install_set terragrunt terragrunt=1.0.6
   install_set aws terraform-provider-aws=6.28.0 moto=5.1.22 flask flask-cors
   if ! command -v ssh-keygen >/dev/null; then
     install_set ssh openssh

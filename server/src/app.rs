@@ -22,6 +22,9 @@ pub struct Settings {
     pub allowlist: Vec<String>,
     pub repos: ServerConfig,
     pub admin_token: Option<SecretString>,
+    /// Opens Atlantis's API.
+    pub api_secret: Option<SecretString>,
+    pub allows_api_apply: bool,
     /// Pools and their tokens. A pool may have several, to rotate them.
     pub pool_tokens: Vec<(String, SecretString)>,
     pub poll_interval: Duration,

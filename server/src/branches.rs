@@ -27,6 +27,26 @@ pub async fn tip(forge: &Connection, repo: &Repo, branch: &str) -> anyhow::Resul
     Ok(refs.lines().find_map(|line| line.strip_suffix(&name)?.get(4..)?.trim_end().parse().ok()))
 }
 
+/// A commit's own name, a full ref, or else a branch or a tag.
+pub async fn resolve(forge: &Connection, repo: &Repo, name: &str) -> anyhow::Result<Option<Sha>> {
+    if name.len() > 500 || name.contains(|c: char| c.is_control() || c == ' ') {
+        return Ok(None);
+    }
+    if let Ok(commit) = name.parse() {
+        return Ok(Some(commit));
+    }
+    let names = [name.to_owned(), format!("refs/heads/{name}"), format!("refs/tags/{name}")];
+    let [full, branch, tag] = names.each_ref().map(|it| format!("ref-prefix {it}"));
+    let refs = list_refs(forge, repo, &["peel", &full, &branch, &tag]).await?;
+    let commit_of = |wanted: &String| {
+        let mut lines =
+            refs.lines().filter_map(|line| Some(Vec::from_iter(line.get(4..)?.split(' '))));
+        let fields = lines.find(|fields| fields.get(1) == Some(&wanted.as_str()))?;
+        fields.get(2).and_then(|it| it.strip_prefix("peeled:")).unwrap_or(fields[0]).parse().ok()
+    };
+    Ok(names.iter().find_map(commit_of))
+}
+
 pub async fn default_branch(
     forge: &Connection,
     repo: &Repo,

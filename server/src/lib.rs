@@ -5,6 +5,7 @@
 pub mod actions;
 mod api;
 mod app;
+mod atlantis;
 mod auth;
 mod branches;
 mod conductor;
@@ -16,6 +17,7 @@ pub mod input;
 mod notifier;
 mod outbox;
 mod poller;
+mod questions;
 mod reaper;
 mod roles;
 mod rotation;
@@ -54,6 +56,7 @@ pub fn routes() -> Routes {
         .get("/readyz", ready)
         .merge(webhooks::routes())
         .merge(api::routes())
+        .merge(atlantis::routes())
         .merge(worker_api::routes())
         .merge(git_proxy::routes())
 }

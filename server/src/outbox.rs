@@ -6,6 +6,7 @@ use std::time::Duration;
 use sluice_conversation::board::{self, Board};
 use sluice_conversation::{Message, News};
 use sluice_forge::{Error as ForgeError, Forge};
+use sluice_model::forge::is_api_request;
 use sluice_store::{BoardComment, Delivery, Result, Topic};
 
 use url::form_urlencoded;
@@ -77,6 +78,7 @@ async fn send(app: &App, delivery: &mut Delivery) -> Result<(), Setback> {
     let repo = delivery.repo.repo.clone();
     let number = delivery.conversation.mr.number;
     match delivery.message.clone() {
+        _ if is_api_request(number) => {}
         Message::Board(_) => post_board(app, forge, delivery).await?,
         Message::Acknowledge { comment } => forge.acknowledge(&repo, number, comment).await?,
         Message::Status(mut status) | Message::FirstStatus(mut status) => {
@@ -95,12 +97,12 @@ async fn send(app: &App, delivery: &mut Delivery) -> Result<(), Setback> {
                 forge.create_comment(&repo, number, &format!("{marker}\n{body}")).await?;
             }
         }
-        Message::Merge { head } if !delivery.conversation.wants_merge(&head) => {}
-        Message::Merge { head } => {
+        Message::Merge { head, .. } if !delivery.conversation.wants_merge(&head) => {}
+        Message::Merge { head, style } => {
             if delivery.has_statuses_pending().await? {
                 return Err(Setback::TooEarly);
             }
-            forge.merge(&repo, number, &head).await?;
+            forge.merge(&repo, number, &head, style).await?;
         }
     }
     Ok(())

@@ -88,7 +88,7 @@ async fn poll(app: &App, forge: &Connection, due: &PollDue) -> anyhow::Result<()
         app.store.receive(repo, mr.number, Some(&dedupe), Some(&changed)).await?;
         for comment in comments {
             if !comment.edited && comment.created_at + TOO_NEW <= due.now {
-                receive_comment(&app.store, repo, mr.number, comment, true).await?;
+                receive_comment(app, repo, mr.number, comment, true).await?;
             }
         }
     }

@@ -12,7 +12,7 @@ use sluice_forge::{Hint, WebhookError};
 use sluice_model::forge::{Comment, ForgeKind};
 use sluice_model::limits::WEBHOOK_BYTES;
 use sluice_model::text::shorten;
-use sluice_store::{Event, RepoRecord, Store};
+use sluice_store::{Event, RepoRecord};
 use tower::limit::GlobalConcurrencyLimitLayer;
 
 use crate::error::{HttpError, HttpResult, read_body};
@@ -23,8 +23,25 @@ const SIDE_BY_SIDE: usize = 64;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn routes() -> Routes {
+    let limit = GlobalConcurrencyLimitLayer::new(SIDE_BY_SIDE);
     Routes::default()
-        .post("/events/{forge}", receive.layer(GlobalConcurrencyLimitLayer::new(SIDE_BY_SIDE)))
+        .post("/events/{forge}", receive.layer(limit.clone()))
+        .post("/events", receive_any.layer(limit))
+}
+
+/// Atlantis's one address for every forge.
+async fn receive_any(
+    app: State<Arc<App>>,
+    headers: HeaderMap,
+    body: Body,
+) -> HttpResult<(StatusCode, &'static str)> {
+    // Gitea sends GitHub's header too.
+    let sender = ["gitea", "gitlab", "github"]
+        .into_iter()
+        .find(|it| headers.contains_key(format!("x-{it}-event")));
+    let sender = sender
+        .ok_or_else(|| HttpError::invalid("this is no webhook of GitLab, GitHub or Gitea"))?;
+    receive(app, Path(sender.to_owned()), headers, body).await
 }
 
 async fn receive(
@@ -84,7 +101,7 @@ async fn receive(
                 .await?;
         }
         Hint::Comment { number, comment, .. } => {
-            receive_comment(&app.store, &repo, number, comment, false).await?
+            receive_comment(&app, &repo, number, comment, false).await?
         }
         Hint::Push { branch, .. } => {
             app.store.receive_push(&repo, &branch, None, dedupe.as_deref()).await?
@@ -96,13 +113,14 @@ async fn receive(
 /// A comment counts once, as first seen. Prose is remembered too, so that no later edit can turn
 /// it into a command.
 pub async fn receive_comment(
-    store: &Store,
+    app: &App,
     repo: &RepoRecord,
     number: u64,
     comment: Comment,
     polled: bool,
 ) -> sluice_store::Result<()> {
     let dedupe = format!("comment {}", comment.id);
-    let event = may_be_request(&comment.body).then_some(Event::Comment { comment, polled });
-    store.receive(repo, number, Some(&dedupe), event.as_ref()).await
+    let event = may_be_request(&comment.body, app.settings.repos.habits())
+        .then_some(Event::Comment { comment, polled });
+    app.store.receive(repo, number, Some(&dedupe), event.as_ref()).await
 }

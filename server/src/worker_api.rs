@@ -77,6 +77,10 @@ async fn claim(
                 module_token: claimed.module_token,
                 repo: claimed.repo.id,
                 forge_url: forge_url.unwrap_or_default(),
+                variables: claimed
+                    .conversation
+                    .map(|it| it.variables(&claimed.repo.repo.path))
+                    .unwrap_or_default(),
                 task: claimed.task,
             };
             return Ok(Json(assignment).into_response());

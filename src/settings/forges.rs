@@ -50,7 +50,7 @@ pub struct ForgeArgs {
         long,
         env = "SLUICE_GITHUB_APP_ID",
         value_name = "ID",
-        requires = "github_app_key_file",
+        requires = "app_key",
         conflicts_with = "github_token"
     )]
     github_app_id: Option<u64>,
@@ -59,9 +59,14 @@ pub struct ForgeArgs {
         long,
         env = "SLUICE_GITHUB_APP_KEY_FILE",
         value_name = "FILE",
-        requires = "github_app_id"
+        requires = "github_app_id",
+        group = "app_key"
     )]
     github_app_key_file: Option<PathBuf>,
+    /// The same as text
+    #[arg(long, env = "SLUICE_GITHUB_APP_KEY", value_name = "PEM", value_parser = secret)]
+    #[arg(hide_env_values = true, requires = "github_app_id", group = "app_key")]
+    github_app_key: Option<SecretString>,
     /// The webhook's secret
     #[arg(long, env = "SLUICE_GITHUB_WEBHOOK_SECRET", value_name = "SECRET")]
     #[arg(value_parser = secret, hide_env_values = true)]
@@ -102,14 +107,15 @@ pub struct ForgeArgs {
 
 impl ForgeArgs {
     pub fn connect(self) -> anyhow::Result<Vec<Connection>> {
-        let github = match self.github_app_id.zip(self.github_app_key_file) {
-            Some((id, file)) => {
-                let key = read_file(&file, "SLUICE_GITHUB_APP_KEY_FILE")?;
-                Some(Credentials::GithubApp {
-                    id,
-                    key_pem: String::from_utf8_lossy(&key).into_owned().into(),
-                })
-            }
+        let filed = self
+            .github_app_key_file
+            .map(|file| read_file(&file, "SLUICE_GITHUB_APP_KEY_FILE"))
+            .transpose()?;
+        let key = filed
+            .map(|key| String::from_utf8_lossy(&key).into_owned().into())
+            .or(self.github_app_key);
+        let github = match self.github_app_id.zip(key) {
+            Some((id, key_pem)) => Some(Credentials::GithubApp { id, key_pem }),
             None => self.github_token.map(Credentials::Token),
         };
         let (gitlab, gitea) =

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use secrecy::SecretString;
 pub use server::{ServerArgs, read_repo_config};
+use sluice_model::discovery::Problem;
 use url::Url;
 pub use worker::{WorkerArgs, WorkerLink};
 
@@ -62,6 +63,10 @@ pub fn web_url(text: &str) -> Result<Url, String> {
 
 pub fn without_slash(url: &Url) -> String {
     url.as_str().trim_end_matches('/').to_owned()
+}
+
+pub fn as_error(problems: Vec<Problem>) -> anyhow::Error {
+    anyhow::anyhow!(Vec::from_iter(problems.iter().map(ToString::to_string)).join("\nerror: "))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

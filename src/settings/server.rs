@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
+use clap::builder::BoolishValueParser;
 use secrecy::{ExposeSecret, SecretString};
 use sluice_config::ServerConfig;
 use url::Url;
 
 use super::forges::ForgeArgs;
 use super::notifications::NotifyArgs;
-use super::{duration, read_file, secret, web_url, without_slash};
+use super::{as_error, duration, read_file, secret, web_url, without_slash};
+use crate::atlantis::{self, Flags};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -52,10 +54,42 @@ pub struct ServerArgs {
     #[arg(long, env = "SLUICE_POLL_INTERVAL", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "60s")]
     poll_interval: Duration,
+    /// A word that starts a command besides `sluice`, such as `atlantis`. A command must then start with one
+    #[arg(long, env = "SLUICE_COMMAND_NAME", value_name = "WORD", value_parser = word)]
+    command_name: Option<String>,
+    /// Names the commit statuses in place of `sluice`, and gives each project its own
+    #[arg(long, env = "SLUICE_STATUS_NAME", value_name = "NAME", value_parser = status_name)]
+    status_name: Option<String>,
+    /// Opens /api/plan and /api/locks
+    #[arg(long, env = "SLUICE_API_SECRET", value_name = "SECRET", value_parser = secret)]
+    #[arg(hide_env_values = true)]
+    api_secret: Option<SecretString>,
+    /// Let /api/apply apply plans that nobody has read
+    #[arg(long, env = "SLUICE_ALLOW_API_APPLY", value_parser = BoolishValueParser::new())]
+    allow_api_apply: bool,
+    /// Let a workflow apply something else than the plan that was shown
+    #[arg(long, env = "SLUICE_ALLOW_UNSAVED_PLANS", value_parser = BoolishValueParser::new())]
+    allow_unsaved_plans: bool,
+    /// Takes the rules from the ATLANTIS_* variables; `atlantis server` passes it
+    #[arg(long, hide = true)]
+    atlantis: bool,
     #[command(flatten)]
     forges: ForgeArgs,
     #[command(flatten)]
     notify: NotifyArgs,
+}
+
+fn word(text: &str) -> Result<String, String> {
+    let is_word = (1..=30).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    is_word.then(|| text.to_lowercase()).ok_or_else(|| {
+        "give one word of up to 30 letters, digits, `-`, `_`, `.` and `/`".to_owned()
+    })
+}
+
+fn status_name(text: &str) -> Result<String, String> {
+    let name = Some(text.trim()).filter(|it| (1..=100).contains(&it.len()) && !it.contains(": "));
+    name.map(str::to_owned).ok_or_else(|| "give up to 100 characters, without `: `".to_owned())
 }
 
 impl ServerArgs {
@@ -84,10 +118,22 @@ impl ServerArgs {
             pair.split_once('=')
                 .and_then(|(pool, token)| Some((pool.trim().to_owned(), secret(token).ok()?)))
         });
+        let mut repos = match self.atlantis {
+            true => atlantis::repos(
+                &Flags::read(&[], &atlantis::environment())?,
+                self.repo_config.as_deref(),
+            )?,
+            false => read_repo_config(self.repo_config.as_deref())?,
+        };
+        let base = repos.base();
+        (base.habits.command_name, base.habits.status_name) = (self.command_name, self.status_name);
+        base.allow_unsaved_plans = self.allow_unsaved_plans;
         Ok(sluice_server::Settings {
             url: self.url.as_ref().map_or_else(|| format!("http://{address}"), without_slash),
             allowlist,
-            repos: read_repo_config(self.repo_config.as_deref())?,
+            repos,
+            api_secret: self.api_secret,
+            allows_api_apply: self.allow_api_apply,
             admin_token: self.admin_token,
             pool_tokens: pool_tokens
                 .collect::<Option<_>>()
@@ -102,7 +148,5 @@ impl ServerArgs {
 pub fn read_repo_config(file: Option<&Path>) -> anyhow::Result<ServerConfig> {
     let Some(file) = file else { return Ok(ServerConfig::default()) };
     ServerConfig::parse(&file.display().to_string(), &read_file(file, "SLUICE_REPO_CONFIG")?)
-        .map_err(|problems| {
-            anyhow!(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\nerror: "))
-        })
+        .map_err(as_error)
 }

@@ -27,6 +27,7 @@ macro_rules! on_every_forge {
     )+};
 }
 
+mod atlantis;
 mod aws;
 mod changes;
 mod cli;

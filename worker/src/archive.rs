@@ -14,7 +14,7 @@ use sluice_model::run::PLAN_PIECE_BYTES;
 use sluice_plan::{RemoteRead, Secrets};
 use walkdir::WalkDir;
 
-use crate::checkout::{Checkout, PLAN_FILE, REPO};
+use crate::checkout::{Checkout, PLAN_FILE, REPO, Workplace};
 use crate::client::RunClient;
 use crate::setback::Result;
 
@@ -32,6 +32,11 @@ pub struct Manifest {
     pub remote_reads: Vec<RemoteRead>,
     /// What followed `--` in the command.
     pub args: Vec<String>,
+    /// These two are set if a workflow has called the engine.
+    #[serde(default)]
+    pub workplace: Option<Workplace>,
+    #[serde(default)]
+    pub workspace: Option<String>,
 }
 
 /// A moment on the file system's own clock. No program can set a change time back.
@@ -40,10 +45,18 @@ pub struct Moment(i64, i64);
 
 impl Moment {
     pub fn now_in(dir: &Path) -> io::Result<Self> {
-        Ok(Self::of(&tempfile::tempfile_in(dir)?.metadata()?))
+        let read = || Ok::<_, io::Error>(Self::of(&tempfile::tempfile_in(dir)?.metadata()?));
+        // That clock moves in ticks, and what was written in this one came before.
+        let tick = read()?;
+        loop {
+            match read()? {
+                now if now != tick => return Ok(now),
+                _ => std::thread::sleep(std::time::Duration::from_millis(1)),
+            }
+        }
     }
 
-    fn of(file: &std::fs::Metadata) -> Self {
+    pub fn of(file: &std::fs::Metadata) -> Self {
         Self(file.ctime(), file.ctime_nsec())
     }
 }
@@ -58,11 +71,10 @@ fn too_large() -> Problem {
     )
 }
 
-/// Packs the plan, and each file changed since `since` that is not in or under `left_out`.
+/// Packs the plan, and each file changed since the checkout that is not in or under `left_out`.
 pub fn pack(
     checkout: &Checkout,
     manifest: &Manifest,
-    since: Moment,
     left_out: &[PathBuf],
     into: &File,
 ) -> Result<()> {
@@ -79,13 +91,17 @@ pub fn pack(
         .collect();
     let walk = |path| WalkDir::new(checkout.root.join(path)).follow_root_links(false).into_iter();
     let mut unpacked = 0;
-    for entry in walk(PLAN_FILE)
-        .chain(walk(REPO).filter_entry(|entry| !skipped.iter().any(|path| path == entry.path())))
-    {
+    // Terragrunt also installs providers for the units that this one depends on.
+    let is_wanted = |it: &walkdir::DirEntry| {
+        !it.path().ends_with(".terraform/providers")
+            && !skipped.iter().any(|path| path == it.path())
+    };
+    let has_plan = checkout.stamp(Path::new(PLAN_FILE)).is_some();
+    for entry in walk(PLAN_FILE).filter(|_| has_plan).chain(walk(REPO).filter_entry(is_wanted)) {
         let entry = entry.map_err(io::Error::from)?;
         let facts = entry.metadata().map_err(io::Error::from)?;
         let path = entry.path().strip_prefix(&checkout.root).map_err(io::Error::other)?;
-        if Moment::of(&facts) < since {
+        if Moment::of(&facts) < checkout.since {
             continue;
         }
         let mut header = tar::Header::new_gnu();

@@ -5,28 +5,46 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use sluice_model::discovery::Problem;
 use sluice_model::limits::{MB, STATE_BYTES};
-use sluice_model::project::{Project, local_state_path};
-use sluice_model::run::ProjectTask;
+use sluice_model::project::{Project, clean_path, local_state_path};
+use sluice_model::run::{ProjectTask, Source};
 use sluice_model::state::StateKey;
+use walkdir::WalkDir;
 
+use crate::archive::Moment;
 use crate::attempt::Attempt;
 use crate::setback::Result;
+use crate::step::Rights;
+use crate::workflow::hooks::Occasion;
 
 pub const REPO: &str = "repo";
 pub const PLAN_FILE: &str = "plan";
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+/// In the engine's data directory.
+pub const BACKEND_FILE: &str = "terraform.tfstate";
 
 /// A run's `work` directory. Paths are relative to it.
 pub struct Checkout {
     pub root: PathBuf,
+    /// When it held the code alone.
+    pub since: Moment,
     files: Dir,
-    project_dir: PathBuf,
+    workplace: Mutex<Workplace>,
+}
+
+/// Where the engine works, and keeps its data. Only a workflow moves them from their usual places.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Workplace {
+    pub dir: PathBuf,
+    pub data: PathBuf,
 }
 
 /// The managed states that a run was given.
@@ -45,28 +63,78 @@ impl StateCopies {
 }
 
 impl Checkout {
-    pub fn open(root: PathBuf, project: &Project) -> io::Result<Self> {
+    pub fn open(root: PathBuf, project_dir: &str) -> io::Result<Self> {
         let files = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
         // Collecting drops the `.` of a project at the root.
-        let project_dir = Path::new(REPO).join(&project.id.dir).components().collect();
-        Ok(Self { root, files, project_dir })
+        let dir: PathBuf = Path::new(REPO).join(project_dir).components().collect();
+        let workplace = Mutex::new(Workplace { data: dir.join(".terraform"), dir });
+        Ok(Self { since: Moment::now_in(&root)?, root, files, workplace })
     }
 
-    /// A fresh one, in place of any before it.
+    /// A fresh one, in place of any before it, with the files that hooks add.
     pub async fn create(attempt: &Attempt, on: &ProjectTask) -> Result<Self> {
         Self::create_at(attempt.dir.work(), attempt, on).await
     }
 
     pub async fn create_at(root: PathBuf, attempt: &Attempt, on: &ProjectTask) -> Result<Self> {
+        let checkout = Self::plain(root, attempt, &on.source, &on.project.id.dir).await?;
+        let hooks = &on.project.customs.hooks;
+        if hooks.leave_files {
+            Occasion::new(attempt, &checkout, Rights::Plan).run(&hooks.before).await?;
+        }
+        Ok(checkout)
+    }
+
+    /// Likewise, with the code alone.
+    pub async fn plain(
+        root: PathBuf,
+        attempt: &Attempt,
+        source: &Source,
+        project_dir: &str,
+    ) -> Result<Self> {
         if root.exists() {
             tokio::fs::remove_dir_all(&root).await?;
         }
         std::fs::create_dir_all(root.join("home"))?;
-        attempt.git.check_out(&attempt.client, &on.source, &root.join(REPO)).await?;
-        let checkout = Self::open(root, &on.project)?;
+        attempt.git.check_out(&attempt.client, source, &root.join(REPO)).await?;
+        let checkout = Self::open(root, project_dir)?;
         // A committed one could name a backend or hold providers.
-        checkout.remove(&checkout.in_project(".terraform"))?;
+        checkout.remove(&checkout.workplace().data)?;
         Ok(checkout)
+    }
+
+    pub fn workplace(&self) -> Workplace {
+        self.workplace.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn move_to(&self, workplace: Workplace) {
+        *self.workplace.lock().unwrap_or_else(PoisonError::into_inner) = workplace;
+    }
+
+    /// Of an absolute path that a workflow has named.
+    pub fn relative(&self, path: &Path) -> Result<PathBuf> {
+        let inside = path.strip_prefix(&self.root).ok().and_then(Path::to_str).and_then(clean_path);
+        let outside = || {
+            Problem::new(
+                format!(
+                    "The workflow has the engine use `{}`, which no other worker would have.",
+                    path.display()
+                ),
+                "Keep its working directory, its data and its plan inside the repository's directory.",
+            )
+        };
+        Ok(inside.filter(|it| Path::new(it).starts_with(REPO)).ok_or_else(outside)?.into())
+    }
+
+    /// Those that have been written since, and are not in or under `left_out`.
+    pub fn new_files(&self, left_out: &Path) -> Vec<PathBuf> {
+        let left_out = self.root.join(left_out);
+        let all =
+            WalkDir::new(&self.root).into_iter().filter_entry(|it| it.path() != left_out).flatten();
+        let new = all.filter(|it| {
+            it.metadata().is_ok_and(|it| !it.is_dir() && Moment::of(&it) >= self.since)
+        });
+        new.filter_map(|it| Some(it.path().strip_prefix(&self.root).ok()?.to_owned())).collect()
     }
 
     /// Outside the checkout, so that a run cannot write it.
@@ -75,11 +143,15 @@ impl Checkout {
     }
 
     pub fn in_project(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.project_dir.join(path)
+        self.workplace().dir.join(path)
+    }
+
+    pub fn in_data(&self, path: &str) -> PathBuf {
+        self.workplace().data.join(path)
     }
 
     pub fn project_path(&self) -> PathBuf {
-        self.root.join(&self.project_dir)
+        self.root.join(self.workplace().dir)
     }
 
     /// Where the `local` backend looks for it. `None` for a project with a backend of its own.
@@ -146,6 +218,16 @@ impl Checkout {
         Ok(self
             .read(&self.in_project(LOCK_FILE))?
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>> {
+        self.files.read_dir(dir)?.map(|entry| Ok(dir.join(entry?.file_name()))).collect()
+    }
+
+    /// Empty, in place of whatever is there.
+    pub fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.remove(path)?;
+        self.files.create_dir(path)
     }
 
     /// Changes whenever the file is written.

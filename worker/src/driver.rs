@@ -1,33 +1,28 @@
 //! Runs an engine's commands on one checkout, in the sandbox.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sluice_config::initialised_state_key;
 use sluice_engine::REFUSAL;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
-use sluice_model::project::{DEFAULT_WORKSPACE, Project};
+use sluice_model::project::{DEFAULT_WORKSPACE, Project, ProjectRef};
 use sluice_model::run::{Failure, Outcome};
 use sluice_model::state::StateKey;
 use sluice_plan::{Plan, Schemas, Secrets, Snapshot};
-use sluice_sandbox::{Exit, Limits, Step};
+use sluice_sandbox::{Exit, Step};
 use sluice_toolchain::Selected;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Attempt;
-use crate::checkout::{Checkout, LOCK_FILE};
-use crate::environment::{Variables, modules_through_proxy, secrets_in};
+use crate::checkout::{BACKEND_FILE, Checkout, LOCK_FILE, PLAN_FILE};
+use crate::environment::Variables;
 use crate::setback::{Result, Setback};
-use crate::transcript::{Stdout, Transcript};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rights {
-    Plan,
-    Apply,
-}
+use crate::step::{Ran, Rights};
+use crate::transcript::Stdout;
 
 /// Which state `init` sets a project up for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,10 +43,17 @@ pub struct Driver<'a> {
     pub env: Variables,
     /// Ends the command under way.
     pub stop: CancellationToken,
-    program: PathBuf,
-    rights: Rights,
-    timeout: Duration,
+    pub program: PathBuf,
+    pub rights: Rights,
+    /// Set once the project's workflow has called `plan`.
+    pub adopted: Option<Adopted>,
     started: Instant,
+}
+
+/// The flags with which a workflow has called the engine.
+pub struct Adopted {
+    pub backend: Vec<String>,
+    pub variables: Vec<String>,
 }
 
 pub fn refusal() -> Problem {
@@ -59,18 +61,6 @@ pub fn refusal() -> Problem {
         "The embedded engine does not support this project as it stands, and has changed nothing.",
         "Set `engine: opentofu` for it in `sluice.yaml`. If it has a state, do that first, in a merge request of its own.",
     )
-}
-
-/// A command that has ended. What it held back is not in the log yet.
-pub struct Ran<'a> {
-    pub exit: Exit,
-    pub transcript: Transcript<'a>,
-}
-
-impl Ran<'_> {
-    pub fn succeeded(&self) -> bool {
-        matches!(self.exit, Exit::Code(0) | Exit::Stopped { code: Some(0) })
-    }
 }
 
 impl<'a> Driver<'a> {
@@ -81,44 +71,66 @@ impl<'a> Driver<'a> {
         release: Release,
         rights: Rights,
     ) -> Result<Self> {
-        let worker = &attempt.worker;
-        let program = worker.toolchain.engine(&release).await?;
-        let (mut env, timeout) = match rights {
-            Rights::Plan => (worker.environment.for_plan(), worker.settings.plan_timeout),
-            Rights::Apply => (worker.environment.for_apply(), worker.settings.apply_timeout),
+        if release.engine == Engine::Embedded && project.workflow().is_some() {
+            return Err(Problem::new(
+                "This project's state is on the embedded engine, which runs under no workflow.",
+                "Switch it to `engine: opentofu` first, in a merge request of its own.",
+            )
+            .into());
+        }
+        let mut driver = Self {
+            attempt,
+            project,
+            checkout,
+            program: attempt.worker.toolchain.engine(&release).await?,
+            release,
+            secrets: attempt.environment(&checkout.root, rights).1,
+            env: Variables::new(),
+            stop: attempt.stop.clone(),
+            rights,
+            adopted: None,
+            started: Instant::now(),
         };
-        let mut secrets = secrets_in(&env);
-        secrets.add(&attempt.assignment.module_token);
-        secrets.extend(worker.registry_tokens.clone());
-        env.insert("HOME".to_owned(), checkout.root.join("home").display().to_string());
+        driver.env = driver.own_environment();
+        Ok(driver)
+    }
+
+    /// Before any workflow has changed it.
+    pub fn own_environment(&self) -> Variables {
+        let Self { attempt, project, checkout, .. } = self;
+        let (mut env, _) = attempt.environment(&checkout.root, self.rights);
         env.insert("TF_CLI_CONFIG_FILE".to_owned(), checkout.cli_config().display().to_string());
-        env.extend((release.engine == Engine::Embedded).then(|| worker.toolchain.engine_cache()));
+        env.extend(
+            (self.release.engine == Engine::Embedded)
+                .then(|| attempt.worker.toolchain.engine_cache()),
+        );
         env.remove("TF_WORKSPACE");
         if project.id.workspace != DEFAULT_WORKSPACE {
             env.insert("TF_WORKSPACE".to_owned(), project.id.workspace.clone());
         }
-        Ok(Self {
-            attempt,
-            project,
-            checkout,
-            release,
-            secrets,
-            env,
-            stop: attempt.stop.clone(),
-            program,
-            rights,
-            timeout,
-            started: Instant::now(),
-        })
+        env
     }
 
-    fn step(&self, args: &[&str]) -> Step {
-        let Attempt { worker, git, .. } = self.attempt;
-        let mut read = worker.toolchain.readable_paths();
-        read.extend([self.checkout.cli_config(), git.objects()]);
-        read.extend_from_slice(&worker.settings.run_read);
-        // Cutting an apply short can lose what it has created, so it gets long to wind down.
-        let grace = Duration::from_secs(if self.rights == Rights::Apply { 600 } else { 5 });
+    /// A workflow may have selected another than the project's.
+    pub fn workspace(&self) -> &str {
+        self.env
+            .get("TF_WORKSPACE")
+            .filter(|it| !it.is_empty())
+            .map_or(DEFAULT_WORKSPACE, String::as_str)
+    }
+
+    /// Whether the project's workflow has turned out to run another tool than the engine.
+    pub fn has_no_engine(&self) -> bool {
+        self.project.workflow().is_some() && self.adopted.is_none()
+    }
+
+    pub fn step(&self, args: &[&str]) -> Step {
+        let mut step =
+            self.attempt.confined_to(&self.checkout.root, self.rights, self.started.elapsed());
+        step.read.push(self.checkout.cli_config());
+        if self.project.workflow().is_some() {
+            step.read.extend_from_slice(&self.attempt.worker.tool_dirs);
+        }
         Step {
             program: self.program.clone(),
             args: self
@@ -131,33 +143,19 @@ impl<'a> Driver<'a> {
                 .collect(),
             env: self.env.clone(),
             dir: self.checkout.project_path(),
-            read,
-            write: worker.settings.run_write.iter().chain([&self.checkout.root]).cloned().collect(),
-            limits: Limits {
-                time: self.timeout.saturating_sub(self.started.elapsed()),
-                memory_bytes: worker.settings.memory_bytes,
-                grace,
-            },
+            ..step
         }
     }
 
     async fn run_step(&self, step: Step, stdout: Stdout) -> Result<Ran<'a>> {
-        let Attempt { worker, dir, log, .. } = self.attempt;
         if !matches!(stdout, Stdout::Captured) {
-            log.line(&self.secrets.masker().mask(&format!(
+            self.attempt.log.line(&self.secrets.masker().mask(&format!(
                 "$ {} {}",
                 self.release.engine.program(),
                 step.args[self.release.engine.leading_args().len()..].join(" ")
             )));
         }
-        let mut transcript = Transcript::new(log, stdout, dir.path())?;
-        let exit = worker
-            .sandbox
-            .run(&step, &self.stop, &mut |stream, bytes| transcript.push(stream, bytes))
-            .await?;
-        transcript.finish();
-        tracing::debug!(command = step.args.first(), ?exit, "a step has ended");
-        Ok(Ran { exit, transcript })
+        self.attempt.run_step(&step, &self.stop, stdout).await
     }
 
     pub async fn run(&self, args: &[&str], stdout: Stdout) -> Result<Ran<'a>> {
@@ -177,52 +175,14 @@ impl<'a> Driver<'a> {
                 Some(refusal())
             }
             Exit::Code(_) if !output.trim().is_empty() => None,
-            Exit::Code(code) => Some(Problem::new(
-                format!("{} failed with the exit code {code}.", self.release),
-                "Read the log.",
-            )),
-            Exit::Signal(signal) => Some(Problem::new(
-                format!("{} was killed by signal {signal}.", self.release),
-                "Read the log, then plan again.",
-            )),
-            Exit::TimedOut { .. } => {
-                let setting = if self.rights == Rights::Apply {
-                    "SLUICE_APPLY_TIMEOUT"
-                } else {
-                    "SLUICE_PLAN_TIMEOUT"
-                };
-                Some(Problem::new(
-                    format!(
-                        "The run was stopped at its time limit of {} seconds.",
-                        self.timeout.as_secs()
-                    ),
-                    format!(
-                        "Look in the log for what it waited on, or have the operator raise \
-                         `{setting}`."
-                    ),
-                ))
-            }
-            Exit::OutOfMemory => Some(Problem::new(
-                format!(
-                    "The run was killed at its memory limit of {} MB.",
-                    self.attempt.worker.settings.memory_bytes / MB as u64
-                ),
-                "Split the project, or have the operator raise `SLUICE_RUN_MEMORY_MB`.",
-            )),
+            exit => Some(self.attempt.trouble(&self.release.to_string(), exit, self.rights)),
         };
         Err(Failure { problems: problem.into_iter().collect(), output, changed_nothing }.into())
     }
 
-    /// For a command that changes real things. Killed outright, the engine has neither saved its
-    /// state nor freed the backend's lock.
+    /// For a command that changes real things.
     pub fn conclude_change(&self, ran: Ran) -> Result<()> {
-        let was_killed = matches!(
-            ran.exit,
-            Exit::Signal(_)
-                | Exit::OutOfMemory
-                | Exit::Stopped { code: None }
-                | Exit::TimedOut { code: None }
-        );
+        let was_killed = ran.was_killed();
         match self.conclude(ran) {
             Err(Setback(outcome)) if was_killed => {
                 self.attempt.log.outcome(&outcome);
@@ -273,28 +233,28 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn init(&self) -> Result<Ran<'a>> {
-        self.init_on(Backend::Own, true).await
+        self.init_on(Backend::Own, None).await
     }
 
     /// The only command that can fetch private modules. A later one keeps the modules that it has,
-    /// and forgets the backend that it had.
-    pub async fn init_on(&self, backend: Backend, is_first: bool) -> Result<Ran<'a>> {
+    /// and forgets the backend that it had `before`.
+    pub async fn init_on(&self, backend: Backend, before: Option<Backend>) -> Result<Ran<'a>> {
         let mut own = self.configure().await?;
-        let settings = self.project.backend_config.iter().filter(|_| backend == Backend::Own);
-        own.extend(settings.map(|value| format!("-backend-config={value}")));
+        let declared =
+            self.project.backend_config.iter().map(|value| format!("-backend-config={value}"));
+        let settings =
+            self.adopted.as_ref().map_or_else(|| declared.collect(), |it| it.backend.clone());
+        own.extend(settings.into_iter().filter(|_| backend == Backend::Own));
         let mut args = vec!["init", "-input=false", "-no-color"];
         args.extend((backend == Backend::None).then_some("-backend=false"));
-        if !is_first {
-            args.extend(["-reconfigure", "-get=false"]);
+        args.extend(before.map(|_| "-get=false"));
+        // Set up anew, a copy that holds a workspace's state would be offered for migration.
+        if before.is_some_and(|it| it != Backend::Copy || backend != Backend::Copy) {
+            args.push("-reconfigure");
         }
         args.extend(own.iter().map(String::as_str));
         let mut step = self.step(&args);
-        let Attempt { assignment, client, .. } = self.attempt;
-        step.env.extend(modules_through_proxy(
-            &assignment.forge_url,
-            &client.url("modules/"),
-            &assignment.module_token,
-        ));
+        step.env.extend(self.attempt.module_access());
         let ran = self.run_step(step.clone(), Stdout::Live(self.secrets.masker())).await?;
         // A remote backend's `init` rejects a workspace that does not exist yet; `plan` creates it.
         if !ran.succeeded()
@@ -307,7 +267,7 @@ impl<'a> Driver<'a> {
     }
 
     fn backend_file(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.checkout.read(&self.checkout.in_project(".terraform/terraform.tfstate"))?)
+        Ok(self.checkout.read(&self.checkout.in_data(BACKEND_FILE))?)
     }
 
     /// The `type` and the `config` of the backend that `init` has set up.
@@ -331,7 +291,14 @@ impl<'a> Driver<'a> {
 
     /// The state that `init` has set the project up for.
     pub fn initialised_state(&self) -> Result<StateKey> {
-        let (repo, id) = (self.attempt.assignment.repo, &self.project.id);
+        let repo = self.attempt.assignment.repo;
+        let id = &ProjectRef { workspace: self.workspace().to_owned(), ..self.project.id.clone() };
+        if self.has_no_engine() {
+            return Ok(StateKey::in_backend(
+                "workflow",
+                &format!("{repo}/{}/{}", id.dir, id.workspace),
+            ));
+        }
         let backend_file = self.backend_file()?;
         let in_backend =
             backend_file.map(|file| initialised_state_key(repo, id, &file)).transpose()?.flatten();
@@ -342,17 +309,27 @@ impl<'a> Driver<'a> {
                     "{} finds no backend here, though Sluice could not rule one out.",
                     self.release
                 );
-                Setback::from(Problem::new(
-                    message,
-                    "Mend the file that Sluice warns about, or give both engines the same backend \
-                     block.",
-                ))
+                let fix = match self.project.workflow() {
+                    Some(_) => "Give it a backend: Sluice holds no state for a project with a workflow.",
+                    None if !self.project.customs.hooks.before.is_empty() => {
+                        "Give it a backend. For Sluice to hold its state though a hook could add one, set `managed_state`."
+                    }
+                    None => "Mend the file that Sluice warns about, or give both engines the same backend block.",
+                };
+                Setback::from(Problem::new(message, fix))
             },
         )
     }
 
     pub fn var_files(&self) -> Vec<String> {
-        self.project.var_files.iter().map(|file| format!("-var-file={file}")).collect()
+        let declared = self.project.var_files.iter().map(|file| format!("-var-file={file}"));
+        self.adopted.as_ref().map_or_else(|| declared.collect(), |it| it.variables.clone())
+    }
+
+    /// Of the plan that is saved in the checkout.
+    pub async fn plan_json(&self) -> Result<Vec<u8>> {
+        self.capture(&["show", "-json", &self.checkout.root.join(PLAN_FILE).display().to_string()])
+            .await
     }
 
     /// `plan`, saved to `out` in the checkout.

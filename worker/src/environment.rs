@@ -13,7 +13,8 @@ pub type Variables = BTreeMap<String, String>;
 
 /// Not passed on, whatever the patterns say: Sluice's own secrets, and what would move the
 /// engine's files to where the worker does not look.
-const WITHHELD: [&str; 4] = ["SLUICE_*", "DATABASE_URL", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
+const WITHHELD: [&str; 5] =
+    ["SLUICE_*", "ATLANTIS_*", "DATABASE_URL", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
 const SECRET_NAMES: [&str; 9] = [
     "TF_ENCRYPTION",
     "SECRET",

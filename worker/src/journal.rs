@@ -78,7 +78,7 @@ async fn deliver(worker: &Worker, dir: &RunDir) -> io::Result<()> {
     let client = worker.client.for_run(journal.ticket);
     let mut outcome = journal.outcome.unwrap_or(Outcome::Interrupted);
     if let Some(project) = &journal.project {
-        let checkout = Checkout::open(dir.work(), project)?;
+        let checkout = Checkout::open(dir.work(), &project.id.dir)?;
         let courier = StateCourier {
             delivered: Mutex::new(None),
             ..StateCourier::new(&client, &checkout, project)

@@ -14,7 +14,9 @@ mod journal;
 mod log;
 mod run_dir;
 mod setback;
+mod step;
 mod transcript;
+mod workflow;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -59,6 +61,8 @@ pub struct Worker {
     sandbox: Sandbox,
     toolchain: Toolchain,
     conftest: Option<PathBuf>,
+    /// Where scripts find more programs, such as Terragrunt.
+    tool_dirs: Vec<PathBuf>,
     environment: Environment,
     registry_tokens: sluice_plan::Secrets,
     /// Absolute, and the worker's alone.
@@ -87,7 +91,8 @@ impl Worker {
         run_dir::create_private(&home.join("runs"))
             .with_context(|| format!("cannot create {}. Set SLUICE_DATA_DIR", home.display()))?;
         let home = home.canonicalize()?;
-        refuse_if_exposed(&settings.data_dir.canonicalize()?, &settings)?;
+        let tool_dirs = tools.engine_path.clone();
+        refuse_if_exposed(&settings.data_dir.canonicalize()?, &settings, &tool_dirs)?;
 
         let environment = Environment::new(&settings);
         tools.env = environment.for_plan();
@@ -106,6 +111,7 @@ impl Worker {
             sandbox,
             toolchain,
             conftest,
+            tool_dirs,
             environment,
             registry_tokens,
             home,
@@ -163,11 +169,15 @@ impl Worker {
 }
 
 /// The data directory holds other runs' states and, under `sluice run`, the keys.
-fn refuse_if_exposed(data_dir: &Path, settings: &Settings) -> anyhow::Result<()> {
+fn refuse_if_exposed(
+    data_dir: &Path,
+    settings: &Settings,
+    tool_dirs: &[PathBuf],
+) -> anyhow::Result<()> {
     let granted =
         [sluice_sandbox::system_paths(), settings.run_read.clone(), settings.run_write.clone()]
             .concat();
-    for path in granted.iter().filter_map(|path| path.canonicalize().ok()) {
+    for path in granted.iter().chain(tool_dirs).filter_map(|path| path.canonicalize().ok()) {
         ensure!(
             !data_dir.starts_with(&path),
             "the data directory {} is inside {}, which every run may read. Set \

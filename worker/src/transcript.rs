@@ -125,6 +125,12 @@ impl<'a> Transcript<'a> {
         self.held.write_all(self.errors.as_bytes())
     }
 
+    /// Not masked.
+    pub fn held_text(&mut self) -> io::Result<String> {
+        self.held.rewind()?;
+        io::read_to_string(self.held.get_ref())
+    }
+
     /// Logs what was held, and returns the errors among it, both masked.
     pub fn release(self, masker: &Masker) -> String {
         let copy = || {

@@ -56,6 +56,7 @@ impl Defaults {
         let is_open = self.engine.map_or(self.release.is_none(), |it| it == Engine::Embedded);
         self.has_embedded
             && is_open
+            && !wish.has_workflow
             && (named_engine(wish), &wish.version) == (None, &None)
             && Request::required_by(wish).is_ok_and(|it| it.allows(&Release::EMBEDDED.version))
     }

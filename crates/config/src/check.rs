@@ -9,7 +9,7 @@ use crate::discover::tidy;
 use crate::gates::Gatekeeper;
 use crate::graph::Graph;
 use crate::index::Index;
-use crate::scan::{Caches, Candidate, Scan};
+use crate::scan::{Candidate, Scan, Shared};
 use crate::tree::Tree;
 use crate::watch::Inference;
 
@@ -18,6 +18,8 @@ pub struct Checked {
     /// By name.
     pub projects: Vec<CheckedProject>,
     pub warnings: Vec<Problem>,
+    /// Which need not exist.
+    pub config_file: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,11 +35,11 @@ pub struct CheckedProject {
     pub problem: Option<Problem>,
 }
 
-/// Validates `tree` and lists its projects, as if it were the default branch.
-pub fn check(tree: &dyn Tree, rules: &RepoRules) -> Result<Checked, Vec<Problem>> {
-    let caches = Caches::default();
-    let (scan, graph) = validated(tree, &caches)?;
-    let keeper = Gatekeeper::new(rules, &scan, &graph, &caches.globs);
+/// Validates `tree` and lists its projects, as if it were the default branch and the target `branch`.
+pub fn check(tree: &dyn Tree, rules: &RepoRules, branch: &str) -> Result<Checked, Vec<Problem>> {
+    let shared = Shared::new(Uuid::nil(), rules, Some(branch));
+    let (scan, graph) = validated(tree, &shared)?;
+    let keeper = Gatekeeper::new(rules, &scan, &graph, &shared.globs);
     let inference = Inference::new(&scan, std::iter::empty());
     let checked = |project: &Candidate| {
         let gates = keeper.inherited(project);
@@ -55,15 +57,15 @@ pub fn check(tree: &dyn Tree, rules: &RepoRules) -> Result<Checked, Vec<Problem>
     let unparsed = scan.projects.iter().flat_map(|project| scan.unparsed(project));
     let unclear = graph.nodes.iter().flat_map(|node| &node.unclear);
     let warnings = tidy(scan.warnings.iter().chain(unparsed).chain(unclear).cloned().collect());
-    Ok(Checked { projects, warnings })
+    Ok(Checked { projects, warnings, config_file: scan.config.file.clone() })
 }
 
 pub fn validated<'t>(
     tree: &'t dyn Tree,
-    caches: &Caches,
+    shared: &Shared,
 ) -> Result<(Scan<'t>, Graph<'t>), Vec<Problem>> {
-    let scan = Scan::new(Uuid::nil(), Index::new(tree), caches)?;
-    let graph = Graph::new(&scan, &caches.globs);
+    let scan = Scan::new(Index::new(tree), shared)?;
+    let graph = Graph::new(&scan, &shared.globs);
     let missing = scan.missing.iter().map(|(_, problem)| problem);
     let errors: Vec<Problem> =
         scan.errors.iter().chain(missing).chain(&graph.errors).cloned().collect();

@@ -10,16 +10,17 @@ use sluice_model::gates::Gates;
 use sluice_model::project::{DEFAULT_WORKSPACE, Watch, local_state_path};
 use sluice_model::state::StateKey;
 
-use crate::files::CONFIG_FILE;
+use crate::files::Settings;
 use crate::gates::Gatekeeper;
 use crate::graph::Graph;
 use crate::index::Index;
 use crate::links::Linker;
 use crate::paths;
 use crate::pattern::Globs;
-use crate::scan::{Caches, Candidate, Origin, Scan};
+use crate::scan::{Candidate, Origin, Scan, Shared};
 use crate::tree::Tree;
 use crate::watch::{Changes, Inference, Inputs};
+use crate::workflow;
 
 pub struct Trees<'a> {
     /// The merge request merged into its target.
@@ -42,23 +43,17 @@ pub fn discover(
     trees: &Trees,
     changed: &ChangedFiles,
 ) -> Result<Discovery, Vec<Problem>> {
-    let caches = Caches::default();
-    let globs = &caches.globs;
-    let scan = |tree| Scan::new(request.repo, Index::new(tree), &caches);
+    let shared = Shared::new(request.repo, &request.rules, request.branch.as_deref());
+    let globs = &shared.globs;
+    let scan = |tree| Scan::new(Index::new(tree), &shared);
     let default = scan(trees.default).map_err(on_default_branch)?;
     let mut merged = scan(trees.merged)?;
     let other_target = if ptr::addr_eq(trees.target, trees.default) {
         None
     } else {
         // No gate comes from this branch, so a merge request may repair its config.
-        let borrowing_config = |_| {
-            Scan::with_config(
-                request.repo,
-                Index::new(trees.target),
-                merged.config.clone(),
-                &caches,
-            )
-        };
+        let borrowing_config =
+            |_| Scan::with_config(Index::new(trees.target), merged.config.clone(), &shared);
         Some(scan(trees.target).or_else(borrowing_config)?)
     };
     let target = other_target.as_ref().unwrap_or(&default);
@@ -114,7 +109,14 @@ pub fn discover(
     names.sort();
     let states = merged.projects.iter().filter_map(|project| project.state.key.clone());
     let places = found.iter().filter_map(|it| Some(merged.named(&it.project.id.name)?.at));
+    let mut affected = found.iter().filter_map(|it| merged.named(&it.project.id.name));
+    let own_wish =
+        affected.find_map(|it| it.settings.deletes_branch).or(merged.config.deletes_branch);
     Ok(Discovery {
+        deletes_branch: own_wish
+            .filter(|_| request.rules.overrides.deletes_branch)
+            .unwrap_or(request.rules.deletes_branch),
+        regexp_prefixes: default.config.regexp_prefixes.clone(),
         needs: graph.needs_from(&merged, places.collect()),
         found,
         removed,
@@ -195,7 +197,7 @@ fn keep_dropped(merged: &mut Scan, target: &Scan) -> Option<Problem> {
     let message =
         format!("after the merge, Sluice no longer plans `{}`{more}", dropped.first()?.id.name);
     let fix = "If that is not meant, declare them, or set `autodiscover: {mode: enabled}`.";
-    Some(Problem::new(message, fix).at(CONFIG_FILE, None))
+    Some(Problem::new(message, fix).at(&merged.config.file, None))
 }
 
 fn add_ad_hoc(merged: &mut Scan, request: &DiscoveryRequest, globs: &Globs) {
@@ -273,8 +275,21 @@ impl Comparison<'_> {
         warnings.extend(unparsed.into_iter().cloned());
         let gates = self.gates[project.at].clone();
         warnings.extend(self.keeper.deferred(project, &gates));
-        let proposed =
+        warnings.extend(
+            self.graph.nodes[project.at]
+                .unclear
+                .iter()
+                .filter(|_| project.workflow.is_some())
+                .cloned(),
+        );
+        let mut proposed =
             self.merged.project(project, self.graph, self.inference.watch(project, &inputs));
+        let known = self.default.counterpart(project).map(|known| &*known.settings);
+        proposed.customs.policy_stage = workflow::policy_stage(
+            known.unwrap_or(&Settings::default()),
+            &self.default.config,
+            &self.default.rules,
+        );
         let established = self.default.counterpart(project).map(|known| Established {
             project: self.default.project(known, self.default_graph, Watch::default()),
             gates: self.keeper.inherited(known),
@@ -302,7 +317,11 @@ impl Comparison<'_> {
     }
 
     fn settings_changed(&self, project: &Candidate) -> bool {
-        let is_same = |old: &Candidate| old.id == project.id && old.settings == project.settings;
+        let is_same = |old: &Candidate| {
+            old.id == project.id
+                && old.settings == project.settings
+                && old.workflow == project.workflow
+        };
         self.config_differs
             && project.origin != Origin::AdHoc
             && !self.target.named(&project.id.name).is_some_and(is_same)
@@ -310,7 +329,7 @@ impl Comparison<'_> {
 
     /// The target's earlier config is not at hand, so any change to it may be to this project.
     fn is_watched(&self, project: &Candidate, inputs: &Inputs, changes: &Changes) -> bool {
-        !changes.under(CONFIG_FILE).is_empty()
+        self.merged.config_files().iter().any(|file| !changes.under(file).is_empty())
             || self.inference.is_touched(inputs, changes)
             || project.when_modified.as_ref().is_some_and(|patterns| changes.touch(patterns))
     }

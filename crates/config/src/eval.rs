@@ -14,8 +14,6 @@ pub struct Scope<'a> {
     pub variables: HashMap<&'a str, &'a Expr>,
     /// `path.module`, from the project's directory.
     pub module_path: Option<String>,
-    /// The repository's root from the same place, for Terragrunt's functions.
-    pub repo_path: Option<String>,
     pub workspace: Option<&'a str>,
     /// The object `each`, in a block with `for_each`.
     pub each: Option<Expr>,
@@ -102,8 +100,6 @@ impl Scope<'_> {
             },
             Expr::Call(name, args) => match (name.as_str(), args.as_slice()) {
                 ("abspath", [path]) => self.evaluate(path, steps),
-                ("get_terragrunt_dir", []) => Some(".".to_owned()),
-                ("get_repo_root" | "get_path_to_repo_root", []) => self.repo_path.clone(),
                 _ => None,
             },
             _ => None,

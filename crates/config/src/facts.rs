@@ -15,8 +15,6 @@ pub struct Facts {
     pub configures_provider: bool,
     /// The body of each module call.
     pub calls: Vec<Rc<Expr>>,
-    /// `terraform.source`, which only a Terragrunt file has.
-    pub terragrunt_source: Option<Expr>,
     pub declares: Vec<String>,
     /// With their lines.
     pub required_versions: Vec<(Option<u32>, String)>,
@@ -70,17 +68,30 @@ pub struct Mention {
 
 /// Parses each content once: the trees of one discovery share nearly all their files.
 #[derive(Default)]
-pub struct Parsed(HashMap<(Syntax, Vec<u8>), Result<Rc<Facts>, Problem>>);
+pub struct Parsed {
+    facts: ByContent<Facts>,
+    values: ByContent<Expr>,
+}
+
+type ByContent<T> = HashMap<(Syntax, Vec<u8>), Result<Rc<T>, Problem>>;
 
 impl Parsed {
     pub fn facts(&mut self, index: &Index, path: &str) -> Result<Rc<Facts>, Problem> {
         let content = (Syntax::of(path), index.read(path, hcl::FILE_BYTES)?);
-        let facts = self.0.entry(content).or_insert_with_key(|(syntax, bytes)| {
+        let facts = self.facts.entry(content).or_insert_with_key(|(syntax, bytes)| {
             let mut facts = Facts::default();
             hcl::blocks(*syntax, bytes)?.into_iter().for_each(|block| facts.add(block));
             Ok(Rc::new(facts))
         });
         facts.clone().map_err(|problem| hcl::locate(problem, path))
+    }
+
+    /// The whole file as one object.
+    pub fn values(&mut self, index: &Index, path: &str) -> Result<Rc<Expr>, Problem> {
+        let content = (Syntax::of(path), index.read(path, hcl::FILE_BYTES)?);
+        let parse = |(syntax, bytes): &(Syntax, Vec<u8>)| hcl::values(*syntax, bytes).map(Rc::new);
+        let values = self.values.entry(content).or_insert_with_key(parse);
+        values.clone().map_err(|problem| hcl::locate(problem, path))
     }
 }
 
@@ -142,7 +153,6 @@ impl Facts {
             match name {
                 "backend" => self.backends.extend(value.fields().map(backend)),
                 "cloud" => self.backends.push(backend((name, value))),
-                "source" => self.terragrunt_source = Some(value.clone()),
                 "required_version" => {
                     let line = version_lines.next().and_then(|(_, line)| *line);
                     self.required_versions.extend(value.as_text().map(|text| (line, text.into())));

@@ -1,6 +1,7 @@
 //! A tree by directory, with its symlinks followed as a checkout would follow them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound::{Included, Unbounded};
 
 use sluice_model::discovery::Problem;
 use sluice_model::limits::MB;
@@ -55,6 +56,24 @@ impl<'t> Index<'t> {
 
     pub fn has(&self, path: &str) -> bool {
         self.files.contains_key(path)
+    }
+
+    /// `dir` as the tree spells it, if any file lies under it.
+    pub fn existing_dir(&self, dir: &str) -> Option<&'t str> {
+        let inside = format!("{dir}/");
+        let path = |start: &str| {
+            self.dirs.range::<str, _>((Included(start), Unbounded)).next().map(|it| *it.0)
+        };
+        let found = path(dir)
+            .filter(|it| *it == dir)
+            .or(path(&inside).filter(|it| it.starts_with(&inside)));
+        let found = found.map(|path| &path[..dir.len()]);
+        found.or((dir == ROOT).then_some(ROOT))
+    }
+
+    /// `path` as the tree spells it.
+    pub fn spelling(&self, path: &str) -> Option<&'t str> {
+        self.files.get_key_value(path).map(|(path, _)| *path)
     }
 
     pub fn files_in(&self, dir: &str) -> &[&'t str] {

@@ -1,4 +1,4 @@
-//! Reads `sluice.yaml` and `repos.yaml`, finds a repository's projects, and decides which of them
+//! Reads `sluice.yaml` or `atlantis.yaml`, and `repos.yaml`, finds a repository's projects, and decides which of them
 //! a merge request affects. `docs/configuration.md` states the rules.
 
 mod check;
@@ -23,12 +23,16 @@ mod scan;
 mod stages;
 mod state;
 mod survey;
+mod terragrunt;
 mod tree;
 mod watch;
+mod workflow;
 
 pub use check::{Checked, CheckedProject, check};
 pub use discover::{ChangedFiles, Trees, discover};
-pub use files::{CONFIG_FILE, ServerConfig, did_you_mean, repo_schema, server_schema};
+pub use files::{
+    CONFIG_FILE, ServerConfig, config_files, did_you_mean, parse_yaml, repo_schema, server_schema,
+};
 pub use inputs::{SensitiveInputs, sensitive_inputs};
 pub use project::version_file;
 pub use state::initialised_state_key;

@@ -10,7 +10,8 @@ use crate::eval::Scope;
 use crate::facts::{Backend, Facts, Parsed};
 use crate::hcl::Expr;
 use crate::index::Index;
-use crate::paths::{self, ROOT};
+use crate::paths;
+use crate::terragrunt::Unit;
 
 const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 const TERRAGRUNT_FILES: [&str; 2] = ["terragrunt.hcl", "terragrunt.hcl.json"];
@@ -24,6 +25,7 @@ pub struct Module<'t> {
     /// Why some of its files could not be parsed.
     pub unparsed: Vec<Problem>,
     pub terragrunt_file: Option<&'t str>,
+    pub unit: Unit,
     /// Whether Terragrunt takes its code from a place that cannot be worked out.
     pub has_hidden_source: bool,
     /// The directories that it calls as local modules, which need not exist.
@@ -94,12 +96,15 @@ impl<'t> Module<'t> {
             return None;
         }
         module.files.sort_by_key(|file| file.is_override);
-        module.find_calls(index, dir, parsed);
+        match module.terragrunt_file.map(|file| Unit::read(index, file, parsed)).transpose() {
+            Ok(unit) => module.unit = unit.unwrap_or_default(),
+            Err(problem) => module.unparsed.push(problem),
+        }
+        module.find_calls(index, dir);
         Some(module)
     }
 
-    fn find_calls(&mut self, index: &Index, dir: &str, parsed: &mut Parsed) {
-        let terragrunt = self.terragrunt_file.and_then(|path| parsed.facts(index, path).ok());
+    fn find_calls(&mut self, index: &Index, dir: &str) {
         let mut sources = Vec::new();
         if self.calls_modules() {
             let scope = Scope { module_path: Some(".".into()), ..self.scope() };
@@ -110,14 +115,9 @@ impl<'t> Module<'t> {
             };
             sources.extend(self.facts().flat_map(|facts| &facts.calls).filter_map(local));
         }
-        if let Some(facts) = &terragrunt {
-            let locals = facts.locals.iter().map(|(name, value)| (name.as_str(), value)).collect();
-            let scope =
-                Scope { locals, repo_path: Some(paths::route(dir, ROOT)), ..Scope::default() };
-            let source = facts.terragrunt_source.as_ref().and_then(|source| scope.text(source));
-            self.has_hidden_source = source.is_none() && self.files.is_empty();
-            sources.extend(source.filter(|text| !text.contains(':')).map(|text| (text, None)));
-        }
+        self.has_hidden_source = self.unit.source.is_none() && self.files.is_empty();
+        let local = self.unit.source.clone().filter(|text| !text.contains([':', '?']));
+        sources.extend(local.map(|text| (text, None)));
         for (source, block) in sources {
             let resolved = index.resolve(dir, &source);
             let called = resolved.real.filter(|called| called != dir);

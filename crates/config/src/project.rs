@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, EngineWish};
 use sluice_model::limits::CONFIG_BYTES;
-use sluice_model::project::{Project, Watch};
+use sluice_model::project::{Customs, Project, Watch};
 
 use crate::encryption::writing_key;
 use crate::graph::Graph;
 use crate::scan::{Candidate, Scan};
-use crate::{index, module, paths};
+use crate::{index, module, paths, workflow};
 
 pub fn version_file(engine: Engine) -> &'static str {
     match engine {
@@ -26,12 +26,29 @@ impl Scan<'_> {
             id: project.id.clone(),
             state: project.state.key.clone(),
             backend_config: settings.backend_config.iter().map(|item| item.value.clone()).collect(),
-            var_files: settings.var_files.iter().map(|file| file.value.clone()).collect(),
+            var_files: (settings.var_files.iter().map(|file| file.value.clone()))
+                .chain(self.workspace_var_file(project))
+                .collect(),
             engine: self.engine_wish(project),
             watch,
             reads: graph.nodes[project.at].siblings.clone(),
             writing_key: writing_key(&self.modules[project.id.dir.as_str()]),
+            customs: Box::new(Customs {
+                is_named: project.is_named,
+                config_file: self.rules.config_file.clone(),
+                workflow: project.workflow.clone(),
+                policy_stage: workflow::policy_stage(settings, &self.config, &self.rules),
+                hooks: self.rules.hooks.clone(),
+            }),
         }
+    }
+
+    /// The one that Atlantis passes unasked, from the project's directory.
+    pub fn workspace_var_file(&self, project: &Candidate) -> Option<String> {
+        let file = format!("env/{}.tfvars", project.id.workspace);
+        let is_passed = self.config.is_atlantis(&self.rules)
+            && self.index.has(&paths::child(&project.id.dir, &file));
+        is_passed.then_some(file)
     }
 
     pub fn engine_wish(&self, project: &Candidate) -> EngineWish {
@@ -48,6 +65,7 @@ impl Scan<'_> {
             terraform_file: self.version_text(&project.id.dir, Engine::Terraform),
             required: required.filter(|text| seen.insert(*text)).cloned().collect(),
             has_tofu_files: modules().any(|module| module.has_tofu_files()),
+            has_workflow: project.workflow.is_some(),
             names_registry: modules().flat_map(|m| m.facts()).any(|facts| facts.names_registry),
         }
     }

@@ -43,13 +43,14 @@ impl Roots {
             };
             roots.parts.extend(module.calls.iter().filter(|call| !stays_root(call)).cloned());
             if module.terragrunt_file.is_some() {
-                roots.has_hidden_terragrunt_source |= module.has_hidden_source;
                 roots.terragrunt_sources.extend(module.calls.iter().cloned());
                 let is_include =
                     |above: &&str| modules.get(above).is_some_and(|m| m.files.is_empty());
                 roots.parts.extend(paths::upwards(dir).skip(1).filter(is_include).map(Into::into));
             }
         }
+        let is_hidden = |(dir, it): (&&str, &Module)| it.has_hidden_source && !roots.is_part(dir);
+        roots.has_hidden_terragrunt_source = modules.iter().any(is_hidden);
         roots.parts.extend(shared_by_symlink(index, modules).map(Into::into));
         roots
     }
@@ -81,7 +82,7 @@ impl Roots {
 }
 
 fn is_marked(module: &Module) -> bool {
-    module.has_backend() || module.configures_provider()
+    module.has_backend() || module.configures_provider() || module.terragrunt_file.is_some()
 }
 
 fn proof_needed(modules: &Modules, dir: &str, base: &str) -> Proof {

@@ -4,19 +4,22 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use sluice_model::discovery::Problem;
+use sluice_model::gates::{DiscoveryMode, RepoRules};
 use sluice_model::limits::PROJECTS;
 use sluice_model::project::{DEFAULT_WORKSPACE, ProjectRef, is_valid_workspace};
 use sluice_model::state::StateKey;
+use sluice_model::workflow::Workflow;
 use uuid::Uuid;
 
 use crate::facts::Parsed;
-use crate::files::{CONFIG_FILE, Declared, Mode, RepoConfig, Settings, text_fault};
+use crate::files::{CONFIG_FILE, Declared, RepoConfig, Settings, config_files, text_fault};
 use crate::index::Index;
 use crate::module::{self, Modules};
 use crate::paths::{self, ROOT};
 use crate::pattern::{self, Globs, Pattern, PatternMap};
 use crate::roots::Roots;
 use crate::state::{State, Subject};
+use crate::workflow;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -38,12 +41,15 @@ pub struct Candidate {
     pub settings: Rc<Settings>,
     /// From the repository's root.
     pub when_modified: Option<Vec<String>>,
+    pub is_named: bool,
+    pub workflow: Option<Workflow>,
     pub state: State,
     pub problem: Option<Problem>,
 }
 
 pub struct Scan<'t> {
     pub repo: Uuid,
+    pub rules: Rc<RepoRules>,
     pub index: Index<'t>,
     pub config: RepoConfig,
     pub modules: Modules<'t>,
@@ -67,30 +73,45 @@ pub struct Scan<'t> {
 
 /// What the scans of one discovery share.
 #[derive(Default)]
-pub struct Caches {
+pub struct Shared {
+    repo: Uuid,
+    rules: Rc<RepoRules>,
+    /// The target branch.
+    branch: Option<String>,
     parsed: std::cell::RefCell<Parsed>,
     pub globs: Globs,
 }
 
+impl Shared {
+    pub fn new(repo: Uuid, rules: &RepoRules, branch: Option<&str>) -> Self {
+        Self {
+            repo,
+            rules: Rc::new(rules.clone()),
+            branch: branch.map(Into::into),
+            ..Self::default()
+        }
+    }
+}
+
 impl<'t> Scan<'t> {
-    pub fn new(repo: Uuid, index: Index<'t>, caches: &Caches) -> Result<Self, Vec<Problem>> {
-        let config = RepoConfig::load(&index)?;
-        Self::with_config(repo, index, config, caches)
+    pub fn new(index: Index<'t>, shared: &Shared) -> Result<Self, Vec<Problem>> {
+        let config = RepoConfig::load(&index, &shared.rules, shared.branch.as_deref())?;
+        Self::with_config(index, config, shared)
     }
 
     pub fn with_config(
-        repo: Uuid,
         index: Index<'t>,
         config: RepoConfig,
-        caches: &Caches,
+        shared: &Shared,
     ) -> Result<Self, Vec<Problem>> {
         check_count(config.projects.len())?;
-        let modules = module::load_all(&index, &mut caches.parsed.borrow_mut());
+        let modules = module::load_all(&index, &mut shared.parsed.borrow_mut());
         let dirs = config.projects.iter().map(|entry| &entry.dir.value).zip(0..);
         let globs =
             dirs.filter(|(dir, _)| pattern::is_glob(dir) && !modules.contains_key(dir.as_str()));
         let mut scan = Self {
-            repo,
+            repo: shared.repo,
+            rules: shared.rules.clone(),
             roots: Roots::new(&index, &modules),
             globs: globs.map(|(dir, at)| (Pattern::new(dir), at)).collect(),
             ignored: config.ignore_paths.iter().map(|path| (Pattern::new(path), ())).collect(),
@@ -106,16 +127,18 @@ impl<'t> Scan<'t> {
             missing: Vec::new(),
             warnings: Vec::new(),
         };
-        scan.add_declared(&caches.globs)?;
-        scan.add_discovered(&caches.globs)?;
-        if !scan.index.has(CONFIG_FILE) && scan.index.has("atlantis.yaml") {
-            let warning = Problem::new(
-                "Sluice does not read this file, so its projects and requirements do not apply",
-                format!("Copy what you need into {CONFIG_FILE}, and run sluice check."),
-            );
-            scan.warnings.push(warning.at("atlantis.yaml", None));
-        }
+        scan.add_declared(&shared.globs)?;
+        scan.add_discovered(&shared.globs)?;
         Ok(scan)
+    }
+
+    /// Each file that is its config, or would be if it were added.
+    pub fn config_files(&self) -> Vec<&str> {
+        let mut files = config_files(self.rules.config_file.as_deref());
+        if self.index.has(files[0]) {
+            files.truncate(1);
+        }
+        files
     }
 
     pub fn named(&self, name: &str) -> Option<&Candidate> {
@@ -170,6 +193,7 @@ impl<'t> Scan<'t> {
     pub fn carry_over(&mut self, other: &Candidate) {
         let project = self.candidate(other.id.clone(), Origin::AdHoc, other.settings.clone());
         self.add(Candidate {
+            is_named: other.is_named,
             when_modified: other.when_modified.clone(),
             is_from_glob: other.is_from_glob,
             ..project
@@ -190,9 +214,9 @@ impl<'t> Scan<'t> {
                 !pattern::is_glob(dir) || self.modules.contains_key(dir)
             });
         let mut own_entry = HashSet::new();
-        for (at, entry) in literal.into_iter().map(|at| (at, &entries[at])) {
+        for entry in literal.into_iter().map(|at| &entries[at]) {
             own_entry.insert((entry.dir.value.as_str(), entry.workspace.as_str()));
-            self.declare(at, entry, &entry.dir.value);
+            self.declare(entry, &entry.dir.value);
         }
         let mut matched = HashSet::new();
         for dir in Vec::from_iter(self.modules.keys().copied()) {
@@ -202,7 +226,7 @@ impl<'t> Scan<'t> {
             for at in Vec::from_iter(self.globs.near(dir).filter(matches).map(|(_, at)| *at)) {
                 matched.insert(at);
                 if !own_entry.contains(&(dir, entries[at].workspace.as_str())) {
-                    self.declare(at, &entries[at], dir);
+                    self.declare(&entries[at], dir);
                 }
             }
             check_count(self.projects.len())?;
@@ -210,17 +234,18 @@ impl<'t> Scan<'t> {
         unmatched.retain(|at| !matched.contains(at));
         for dir in unmatched.into_iter().map(|at| &entries[at].dir) {
             let message = format!("dir {:?} matches no root module", dir.value);
-            self.warnings
-                .push(Problem::new(message, "Correct or remove it.").at(CONFIG_FILE, dir.line));
+            self.warnings.push(
+                Problem::new(message, "Correct or remove it.").at(&self.config.file, dir.line),
+            );
         }
         Ok(())
     }
 
     fn add_discovered(&mut self, globs: &Globs) -> Result<(), Vec<Problem>> {
         match self.config.mode {
-            Mode::Enabled => {}
-            Mode::Auto if self.config.projects.is_empty() => {}
-            Mode::Auto | Mode::Disabled => return Ok(()),
+            DiscoveryMode::Enabled => {}
+            DiscoveryMode::Auto if self.config.projects.is_empty() => {}
+            DiscoveryMode::Auto | DiscoveryMode::Disabled => return Ok(()),
         }
         let mut dirs = Vec::from_iter(self.modules.keys().copied());
         dirs.retain(|dir| self.is_undeclared_root(dir, globs));
@@ -232,23 +257,31 @@ impl<'t> Scan<'t> {
         Ok(())
     }
 
-    fn declare(&mut self, at: usize, entry: &Declared, dir: &str) {
+    fn declare(&mut self, entry: &Declared, dir: &str) {
         let line = entry.dir.line;
+        // A workflow may make its code, or run another tool.
+        if entry.settings.workflow.is_some()
+            && let Some(dir) = self.index.existing_dir(dir)
+        {
+            self.modules.entry(dir).or_default();
+        }
         if !self.modules.contains_key(dir) {
             let fix = match self.index.resolve(ROOT, dir).real.filter(|real| real != dir) {
                 Some(real) => format!("It is a symlink: write the real directory, {real:?}."),
                 None => "Correct dir, or remove the entry.".to_owned(),
             };
             let problem = Problem::new(format!("dir {dir:?} holds no .tf or .tofu files"), fix);
-            self.missing.push((dir.to_owned(), problem.at(CONFIG_FILE, line)));
+            self.missing.push((dir.to_owned(), problem.at(&self.config.file, line)));
             return;
         }
         let id = project_ref(entry.name.as_deref(), dir, &entry.workspace);
         let mut project = self.candidate(id, Origin::Declared(line), entry.settings.clone());
-        (project.entry, project.is_from_glob) = (Some(at), entry.dir.value != dir);
+        (project.entry, project.is_from_glob) = (Some(entry.entry), entry.dir.value != dir);
+        project.is_named = entry.name.is_some();
+        let config_file = self.config.file.clone();
         let outside = |text: &str, line| {
             let message = format!("{text:?} leads out of the repository from {dir:?}");
-            Problem::new(message, "Name files in the repository, from dir.").at(CONFIG_FILE, line)
+            Problem::new(message, "Name files in the repository, from dir.").at(&config_file, line)
         };
         for file in entry.settings.files() {
             match self.index.resolve(dir, &file.value).real {
@@ -257,7 +290,7 @@ impl<'t> Scan<'t> {
                 Some(real) => {
                     let fix = "Commit the file, or correct its path, which starts at dir.";
                     let problem = Problem::new(format!("the file {real:?} does not exist"), fix);
-                    project.problem = Some(problem.at(CONFIG_FILE, file.line));
+                    project.problem = Some(problem.at(&self.config.file, file.line));
                 }
             }
         }
@@ -276,11 +309,19 @@ impl<'t> Scan<'t> {
 
     /// `id.dir` must be a module.
     fn candidate(&self, id: ProjectRef, origin: Origin, settings: Rc<Settings>) -> Candidate {
+        let module = &self.modules[id.dir.as_str()];
+        let chosen = workflow::chosen(&settings, &self.config, &self.rules);
+        let workflow =
+            workflow::stages(chosen.clone().unwrap_or_default(), module.terragrunt_file.is_some());
         let subject = Subject {
+            config_file: &self.config.file,
+            workflow: workflow.as_ref(),
+            has_scripts: !self.rules.hooks.before.is_empty()
+                || (self.rules.is_guessed && settings.workflow.is_some()),
             repo: self.repo,
             index: &self.index,
             id: &id,
-            module: &self.modules[id.dir.as_str()],
+            module,
             settings: &settings,
             is_terragrunt_source: self.roots.is_terragrunt_source(&id.dir),
             may_be_terragrunt_source: self.roots.has_hidden_terragrunt_source(),
@@ -289,7 +330,9 @@ impl<'t> Scan<'t> {
         let bad_dir = text_fault(&id.dir).map(|fault| {
             Problem::new(format!("the directory {:?} {fault}", id.dir), "Rename the directory.")
         });
-        let problem = bad_dir.or_else(|| state.problem.clone());
+        let bad_engine =
+            workflow.as_ref().and_then(|_| workflow::engine_problem(&settings, &self.config));
+        let problem = bad_dir.or(chosen.err()).or(bad_engine).or_else(|| state.problem.clone());
         let (at, entry, is_from_glob) = (self.projects.len(), None, false);
         Candidate {
             at,
@@ -299,6 +342,8 @@ impl<'t> Scan<'t> {
             is_from_glob,
             settings,
             when_modified: None,
+            is_named: false,
+            workflow,
             state,
             problem,
         }
@@ -312,7 +357,7 @@ impl<'t> Scan<'t> {
                 format!("two projects are named {:?}", project.id.name),
                 "Give each its own name, or narrow the globs that both match it.",
             );
-            self.errors.push(problem.at(CONFIG_FILE, project.line().or(other.line())));
+            self.errors.push(problem.at(&self.config.file, project.line().or(other.line())));
         } else if let Some(key) = &project.state.key
             && let Some(other) =
                 self.projects.get_mut(*self.by_state.entry(key.clone()).or_insert(at))
@@ -323,7 +368,7 @@ impl<'t> Scan<'t> {
             );
             match (other.origin, project.origin) {
                 (Origin::Declared(_), Origin::Declared(line)) => {
-                    self.errors.push(problem.at(CONFIG_FILE, line));
+                    self.errors.push(problem.at(&self.config.file, line));
                 }
                 // A command must not be able to stop the project that it collides with.
                 (_, Origin::AdHoc) => project.problem = Some(problem),

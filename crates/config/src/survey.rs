@@ -6,17 +6,16 @@ use std::fmt;
 use serde::Serialize;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, EngineWish};
-use sluice_model::gates::{Gates, RepoRules, Stage};
+use sluice_model::gates::{DiscoveryMode, Gates, RepoRules, Stage};
 use sluice_model::project::ProjectRef;
 use sluice_model::state::StateKey;
 
 use crate::check::validated;
-use crate::files::Mode;
 use crate::gates::Gatekeeper;
 use crate::hcl;
 use crate::module::{self, Module};
 use crate::paths::ROOT;
-use crate::scan::{Caches, Candidate, Scan};
+use crate::scan::{Candidate, Scan, Shared};
 use crate::tree::Tree;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -99,9 +98,11 @@ pub struct ProviderNeed {
 impl<'t> Survey<'t> {
     /// Fails where [`crate::check`] does.
     pub fn new(tree: &'t dyn Tree) -> Result<Self, Vec<Problem>> {
-        let (caches, rules) = (Caches::default(), RepoRules::default());
-        let (scan, graph) = validated(tree, &caches)?;
-        let keeper = Gatekeeper::new(&rules, &scan, &graph, &caches.globs);
+        let mut rules = RepoRules::default();
+        rules.guess_the_rest();
+        let shared = Shared::new(uuid::Uuid::nil(), &rules, None);
+        let (scan, graph) = validated(tree, &shared)?;
+        let keeper = Gatekeeper::new(&rules, &scan, &graph, &shared.globs);
         let name = |at: usize| scan.projects[at].id.name.clone();
         let surveyed = |project: &Candidate| {
             let (node, modules) =
@@ -136,6 +137,11 @@ impl<'t> Survey<'t> {
         Some(&self.projects[at.ok()?])
     }
 
+    /// Which need not exist.
+    pub fn config_file(&self) -> &str {
+        &self.scan.config.file
+    }
+
     pub fn stage_names(&self) -> &[String] {
         &self.scan.config.stages.names
     }
@@ -148,7 +154,7 @@ impl<'t> Survey<'t> {
 
     /// Whether a first entry in `projects` would put an end to the discovered ones.
     pub fn declaring_ends_discovery(&self) -> bool {
-        self.scan.config.mode == Mode::Auto && self.scan.config.projects.is_empty()
+        self.scan.config.mode == DiscoveryMode::Auto && self.scan.config.projects.is_empty()
     }
 
     /// The nearest version file of `engine`, in `dir` or above it.

@@ -27,7 +27,9 @@ pub trait Tree {
     fn read(&self, path: &str) -> io::Result<Vec<u8>>;
 }
 
-/// A directory on disk, without `.git`, `.terraform` and whatever is neither file nor symlink.
+const SKIPPED: [&str; 3] = [".git", ".terraform", ".terragrunt-cache"];
+
+/// A directory on disk, without the tools' own directories and whatever is neither file nor symlink.
 #[derive(Debug)]
 pub struct DirTree {
     root: PathBuf,
@@ -42,8 +44,7 @@ impl DirTree {
         }
         let mut entries = Vec::new();
         let walk = WalkDir::new(root).min_depth(1).into_iter();
-        for item in walk.filter_entry(|e| e.file_name() != ".git" && e.file_name() != ".terraform")
-        {
+        for item in walk.filter_entry(|e| !SKIPPED.iter().any(|name| e.file_name() == *name)) {
             let item = item?;
             let kind = match item.file_type() {
                 kind if kind.is_file() => EntryKind::File,

@@ -10,7 +10,7 @@ use sluice_model::engine::Engine;
 use sluice_model::project::Watch;
 
 use crate::facts::Mention;
-use crate::files::{CONFIG_FILE, Settings};
+use crate::files::Settings;
 use crate::module::{self, Module};
 use crate::paths::{self, ROOT};
 use crate::pattern::{self, DOCUMENTATION, Globs, HOUSEKEEPING, Pattern, PatternMap, escape};
@@ -141,6 +141,8 @@ impl<'a> Inference<'a> {
                 .extend(mentions.filter(|m| !m.from_module).flat_map(|m| mentioned(scan, root, m)));
         }
         let files = project.settings.files().map(|file| scan.index.resolve(root, &file.value));
+        let files =
+            files.chain(scan.workspace_var_file(project).map(|it| scan.index.resolve(root, &it)));
         let versions = version_paths(scan, root, &project.settings);
         let versions = versions.iter().map(|path| scan.index.resolve(ROOT, path));
         others
@@ -167,7 +169,8 @@ impl<'a> Inference<'a> {
         let mut groups: Vec<_> =
             inputs.dirs.iter().map(|dir| self.own_files(dir, limit(*dir))).collect();
         groups.extend(project.when_modified.clone());
-        groups.push([inputs.others.as_slice(), &[CONFIG_FILE.to_owned()]].concat());
+        let configs = self.scan.config_files().into_iter().map(escape);
+        groups.push(inputs.others.iter().cloned().chain(configs).collect());
         Watch(groups.join(&String::new()))
     }
 
@@ -186,7 +189,8 @@ impl<'a> Inference<'a> {
 fn module_uses(scan: &Scan, dir: &str, module: &Module) -> BTreeSet<String> {
     let missing = module.calls.iter().filter(|call| !scan.modules.contains_key(call.as_str()));
     let mentions = module.facts().flat_map(|facts| &facts.mentions).filter(|m| m.from_module);
-    let calls = missing.chain(&module.call_links).map(|path| escape(path));
+    let calls =
+        missing.chain(&module.call_links).chain(&module.unit.files).map(|path| escape(path));
     calls.chain(mentions.flat_map(|mention| mentioned(scan, dir, mention))).collect()
 }
 

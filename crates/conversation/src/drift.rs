@@ -40,9 +40,13 @@ pub fn discovery(repo: Uuid, forge: ForgeKind, rules: RepoRules, branch: &str, t
     let (target_branch, default_branch) = (branch.to_owned(), branch.to_owned());
     let refs = Refs { head: tip, head_ref: forge.head_ref(NUMBER), target_branch, default_branch };
     let pool = rules.pool.clone();
-    let request = DiscoveryRequest { is_for_drift: true, ..DiscoveryRequest::new(repo, rules) };
+    let request = DiscoveryRequest {
+        is_for_drift: true,
+        branch: Some(branch.to_owned()),
+        ..DiscoveryRequest::new(repo, rules)
+    };
     let task = DiscoverTask { refs, last_base: None, request, is_merged: true };
-    NewRun::apart(Uuid::now_v7(), &pool, Task::Discover(task))
+    NewRun::apart(Uuid::now_v7(), &pool, Task::Discover(Box::new(task)))
 }
 
 /// `None` where a plan could only mislead.

@@ -10,6 +10,7 @@ pub mod concern;
 mod cross_check;
 mod cutover;
 pub mod drift;
+pub mod errand;
 pub mod line;
 pub mod locks;
 mod markup;
@@ -22,6 +23,7 @@ mod testing;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod variables;
 mod wording;
 
 pub use record::Conversation;

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use sluice_model::Time;
 use sluice_model::discovery::{Established, Links, Problem};
 use sluice_model::engine::Release;
-use sluice_model::forge::{CommitStatus, MergeRequest, MrState, Sha};
+use sluice_model::forge::{CommitStatus, MergeRequest, MrState, Sha, is_api_request};
 use sluice_model::gates::{Gates, Requirement};
+use sluice_model::habits::Habits;
 use sluice_model::operation::Operation;
 use sluice_model::order::Needs;
 use sluice_model::plan::Changes;
@@ -17,14 +18,17 @@ use sluice_model::state::StateKey;
 use sluice_model::switch::Route;
 use uuid::Uuid;
 
-use crate::command::{is_partial, sets_variables};
+use crate::Checks;
+use crate::command::{MergeWish, is_partial, renamed, sets_variables};
 use crate::cross_check::{CrossChecking, Finding};
 use crate::cutover::{Cutover, Digests, Rehearsed};
+use crate::errand::{ErrandUnderWay, Report};
 use crate::line::Hold;
 use crate::locks::Peer;
 use crate::operation::Trial;
 use crate::scrutiny::Reviewed;
 use crate::testing::Testing;
+use crate::variables::LastCommand;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
@@ -94,6 +98,24 @@ pub struct Conversation {
     pub(crate) has_board: bool,
     #[serde(default)]
     pub(crate) automerge: Option<Automerge>,
+    /// Of the last `apply`.
+    #[serde(default)]
+    pub(crate) merge_wish: MergeWish,
+    /// The operator's, as of the last turn.
+    #[serde(default)]
+    pub(crate) habits: Habits,
+    #[serde(default)]
+    pub(crate) last_command: Option<LastCommand>,
+    /// For the requirements of the plans that the last discovery has led to.
+    #[serde(default)]
+    pub(crate) plan_checks: Option<Checks>,
+    #[serde(default)]
+    pub(crate) awaits_checks: bool,
+    #[serde(default)]
+    pub(crate) errand: Option<ErrandUnderWay>,
+    /// Of the last few errands.
+    #[serde(default)]
+    pub(crate) reports: BTreeMap<Uuid, Report>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,6 +196,8 @@ pub(crate) struct Survey {
     pub gates_blob: Option<Sha>,
     pub changes_code: bool,
     pub automerge: bool,
+    #[serde(default)]
+    pub deletes_branch: bool,
     pub warnings: Vec<Problem>,
     pub orphaned: Vec<Orphaned>,
     pub needs: Needs,
@@ -286,6 +310,9 @@ pub(crate) struct SavedPlan {
     pub trial: Option<Trial>,
     #[serde(default)]
     pub reviewed: Reviewed,
+    /// Whether its workflow's scripts have said anything.
+    #[serde(default)]
+    pub has_printed: bool,
 }
 
 impl SavedPlan {
@@ -301,6 +328,7 @@ impl SavedPlan {
             rehearsed: None,
             trial: None,
             reviewed,
+            has_printed: false,
         }
     }
 }
@@ -420,6 +448,14 @@ impl Entry {
             || self.trial().is_some_and(|trial| trial.is_blocked() || trial.is_checking())
     }
 
+    /// Whether its workflow may apply something else than `plan`.
+    pub fn applies_unsaved(&self, plan: &SavedPlan) -> bool {
+        let is_apply = plan.rehearsed.is_none() && plan.trial.is_none();
+        is_apply
+            && (plan.changes.unread > 0
+                || self.project.workflow().is_some_and(|it| !it.applies_saved_plan()))
+    }
+
     /// Whether the merge would apply it.
     pub fn awaits_merge(&self) -> bool {
         self.applies_after_merge()
@@ -441,7 +477,7 @@ impl Entry {
 
 impl Conversation {
     /// Before its first turn.
-    pub fn new(mr: MergeRequest, head_seen_at: Time) -> Self {
+    pub fn new(mr: MergeRequest, head_seen_at: Time, habits: Habits) -> Self {
         let mut conversation = Self {
             mr,
             head_seen_at,
@@ -468,6 +504,13 @@ impl Conversation {
             statuses_sent: Vec::new(),
             has_board: false,
             automerge: None,
+            merge_wish: MergeWish::default(),
+            habits,
+            last_command: None,
+            plan_checks: None,
+            awaits_checks: false,
+            errand: None,
+            reports: BTreeMap::new(),
         };
         if conversation.autoplans() {
             conversation.discovery.make_due();
@@ -540,11 +583,25 @@ impl Conversation {
     }
 
     pub fn requires(&self, requirement: Requirement) -> bool {
-        self.entries.values().any(|entry| entry.gates.requirements.contains(&requirement))
+        let has = |it: &Gates| {
+            [&it.requirements, &it.plan_requirements, &it.import_requirements]
+                .iter()
+                .any(|all| all.contains(&requirement))
+        };
+        self.entries.values().any(|entry| has(&entry.gates))
     }
 
     pub(crate) fn autoplans(&self) -> bool {
-        self.after_merge.is_some() || (self.is_open() && !self.mr.draft && !self.mr.from_fork)
+        let Self { mr, habits, .. } = self;
+        let is_wanted =
+            (!mr.draft || habits.plans_drafts) && habits.autoplans(mr) && habits.allows("plan");
+        self.after_merge.is_some()
+            || (self.is_open() && is_wanted && !mr.from_fork && !is_api_request(mr.number))
+    }
+
+    /// With each command in it as people here type it.
+    pub fn in_own_words(&self, markdown: String) -> String {
+        self.habits.command_name.as_ref().map_or(markdown.clone(), |name| renamed(&markdown, name))
     }
 
     pub(crate) fn any(&self, test: impl Fn(&Phase) -> bool) -> bool {

@@ -73,6 +73,12 @@ pub struct Pull {
     created_at: Time,
     merged_at: Option<Time>,
     pub updated_at: Time,
+    labels: Option<Vec<Label>>,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +118,9 @@ impl Pull {
             default_branch: self.base.repo.default_branch.clone(),
             created_at: self.created_at,
             merged_at: self.merged_at,
+            labels: self.labels.iter().flatten().map(|label| label.name.clone()).collect(),
+            source_repo: self.head.repo.as_ref().map(|repo| repo.full_name.clone()),
+            author_teams: Default::default(),
         }
     }
 }

@@ -19,13 +19,14 @@ use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 use sluice_model::Time;
 use sluice_model::forge::{
-    Comment, CommitStatus, ForgeKind, MergeRequest, Mergeability, Repo, Role, Sha, User,
+    Comment, CommitStatus, ForgeKind, MergeRequest, MergeStyle, Mergeability, Repo, Role, Sha, User,
 };
 use url::Url;
 
 pub use error::{Error, WebhookError};
 pub use sign_in::{Grant, OauthApp, SignIn};
 pub use transport::http_client;
+pub use verdict::OwnStatuses;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -117,11 +118,19 @@ pub trait Forge: Send + Sync {
 
     async fn role(&self, repo: &Repo, user: &User) -> Result<Role, Error>;
 
+    /// `team` is a slug in the repository's organisation, or the path of a GitLab group.
+    async fn is_member(&self, repo: &Repo, team: &str, user: &User) -> Result<bool, Error>;
+
     /// The writers, other than the author, whose latest verdict approves `mr.head`.
     async fn approvers(&self, repo: &Repo, mr: &MergeRequest) -> Result<Vec<User>, Error>;
 
-    /// Whether the forge would merge `mr.head` once Sluice's apply status has passed.
-    async fn mergeability(&self, repo: &Repo, mr: &MergeRequest) -> Result<Mergeability, Error>;
+    /// Whether the forge would merge `mr.head` once Sluice's `own` statuses have passed.
+    async fn mergeability(
+        &self,
+        repo: &Repo,
+        mr: &MergeRequest,
+        own: OwnStatuses<'_>,
+    ) -> Result<Mergeability, Error>;
 
     /// Returns the comment's id. After [`Error::Unavailable`], the comment may exist all the same.
     async fn create_comment(&self, repo: &Repo, number: u64, body: &str) -> Result<u64, Error>;
@@ -146,9 +155,15 @@ pub trait Forge: Send + Sync {
         status: &CommitStatus,
     ) -> Result<(), Error>;
 
-    /// Merges by a method that the repository allows, unless the head has moved. Succeeds if it is
+    /// Merges, by a method that the repository allows if `style` names none, unless the head has moved. Succeeds if it is
     /// merged already, and is [`Error::Unavailable`] while the forge is still checking.
-    async fn merge(&self, repo: &Repo, number: u64, head: &Sha) -> Result<(), Error>;
+    async fn merge(
+        &self,
+        repo: &Repo,
+        number: u64,
+        head: &Sha,
+        style: MergeStyle,
+    ) -> Result<(), Error>;
 
     /// Ask again for each use: an App's token expires.
     async fn git_access(&self, repo_path: &str) -> Result<GitAccess, Error>;

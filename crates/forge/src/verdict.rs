@@ -1,7 +1,7 @@
 //! The parts of "approved" and "mergeable" that are the same on every forge.
 
 use futures::future::try_join_all;
-use sluice_model::forge::{MergeRequest, Mergeability, MrState, Repo, Role, User};
+use sluice_model::forge::{MergeRequest, Mergeability, MrState, Repo, Role, STATUS_NAME, User};
 
 use crate::{Error, Forge};
 
@@ -11,6 +11,27 @@ pub const BEHIND: &str = "it is behind its target branch";
 pub const NEEDS_APPROVAL: &str = "it lacks a required approval";
 pub const CHANGES_REQUESTED: &str = "a reviewer has requested changes";
 pub const UNRESOLVED: &str = "it has unresolved threads";
+
+/// The statuses that a verdict leaves out of account.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnStatuses<'a> {
+    /// What stands before the slash.
+    pub name: &'a str,
+    /// A plan cannot wait for its own status, nor for the policies'.
+    pub is_for_plan: bool,
+}
+
+impl OwnStatuses<'_> {
+    pub const USUAL: Self = Self { name: STATUS_NAME, is_for_plan: false };
+
+    pub fn include(self, status: &str) -> bool {
+        let Some((name, rest)) = status.split_at_checked(self.name.len()) else { return false };
+        let command = rest.split(": ").next().unwrap_or_default().to_lowercase();
+        name.eq_ignore_ascii_case(self.name)
+            && (command == "/apply"
+                || (self.is_for_plan && ["/plan", "/policy_check"].contains(&&*command)))
+    }
+}
 
 pub fn blocked(cause: &str) -> Mergeability {
     Mergeability::Blocked(cause.to_owned())

@@ -63,13 +63,24 @@ pub struct DiscoveryRequest {
     /// Whether every project that is checked for drift is wanted.
     #[serde(default)]
     pub is_for_drift: bool,
+    /// For the projects that are declared for some target branches only. `None` keeps them all.
+    #[serde(default)]
+    pub branch: Option<String>,
 }
 
 impl DiscoveryRequest {
     /// For the projects that have changed, and no others.
     pub fn new(repo: Uuid, rules: RepoRules) -> Self {
         let (selectors, keep) = Default::default();
-        Self { repo, rules, selectors, keep, wants_reading_code: false, is_for_drift: false }
+        Self {
+            repo,
+            rules,
+            selectors,
+            keep,
+            wants_reading_code: false,
+            is_for_drift: false,
+            branch: None,
+        }
     }
 }
 
@@ -88,6 +99,11 @@ pub struct Discovery {
     /// Of the projects that are found, and of all that those need, at any remove.
     pub needs: Needs,
     pub automerge: bool,
+    #[serde(default)]
+    pub deletes_branch: bool,
+    /// With any, a `-p` that is a regular expression has to start with one.
+    #[serde(default)]
+    pub regexp_prefixes: Vec<String>,
     pub warnings: Vec<Problem>,
 }
 

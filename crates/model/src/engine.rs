@@ -172,4 +172,6 @@ pub struct EngineWish {
     /// Whether a provider source spells out a public registry. The hosts in the state then say
     /// nothing about the engine that wrote it.
     pub names_registry: bool,
+    /// Scripts or Terragrunt call the engine, which rules the embedded one out.
+    pub has_workflow: bool,
 }

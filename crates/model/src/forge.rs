@@ -1,5 +1,6 @@
 //! What a forge tells Sluice, in terms that hold for all three.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,15 @@ impl ForgeKind {
         }
     }
 
+    /// A link to a merge request, in a comment.
+    pub fn mention(self, number: u64) -> String {
+        if is_api_request(number) {
+            "an API request".to_owned()
+        } else {
+            format!("{}{number}", self.sigil())
+        }
+    }
+
     /// The longest comment that Sluice writes, in bytes. GitHub refuses more than 65,536
     /// characters; the others accept more than a browser shows comfortably.
     pub fn comment_limit(self) -> usize {
@@ -60,6 +70,12 @@ impl fmt::Display for ForgeKind {
             Self::Gitea => "Gitea",
         })
     }
+}
+
+/// A request to the API that names no merge request gets a number that no forge gives. It is
+/// negative in the database.
+pub fn is_api_request(number: u64) -> bool {
+    number.cast_signed() < 0
 }
 
 /// A full git object name. Being hexadecimal, it is safe in an argument, a path and a URL.
@@ -157,6 +173,49 @@ pub struct MergeRequest {
     pub default_branch: String,
     pub created_at: Time,
     pub merged_at: Option<Time>,
+    #[serde(default)]
+    pub labels: BTreeSet<String>,
+    /// Of a fork, where the forge tells it.
+    #[serde(default)]
+    pub source_repo: Option<String>,
+    /// Those of the teams that the operator has named. The conductor fills it in.
+    #[serde(default)]
+    pub author_teams: BTreeSet<String>,
+}
+
+impl MergeRequest {
+    pub fn has_label(&self, label: Option<&String>) -> bool {
+        label.is_some_and(|label| self.labels.contains(label))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MergeMethod {
+    Merge,
+    Rebase,
+    Squash,
+}
+
+impl MergeMethod {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Merge => "merge",
+            Self::Rebase => "rebase",
+            Self::Squash => "squash",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Merge, Self::Rebase, Self::Squash].into_iter().find(|it| it.as_str() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MergeStyle {
+    /// `None` for one that the repository allows.
+    pub method: Option<MergeMethod>,
+    pub deletes_branch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,7 +229,8 @@ pub struct Comment {
 }
 
 /// Whether the forge would merge, leaving Sluice's own apply status out of account.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mergeability {
     Mergeable,
     /// The forge has not made up its mind; ask again shortly.
@@ -189,8 +249,7 @@ pub enum StatusState {
     Failure,
 }
 
-pub const PLAN_STATUS: &str = "sluice/plan";
-pub const APPLY_STATUS: &str = "sluice/apply";
+pub const STATUS_NAME: &str = "sluice";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommitStatus {

@@ -13,6 +13,8 @@ pub struct Changes {
     pub moved: u32,
     pub forget: u32,
     pub outputs: u32,
+    /// Plans that a workflow has not saved, and that may hold anything.
+    pub unread: u32,
 }
 
 impl Changes {
@@ -31,6 +33,7 @@ impl std::iter::Sum for Changes {
             moved: a.moved + b.moved,
             forget: a.forget + b.forget,
             outputs: a.outputs + b.outputs,
+            unread: a.unread + b.unread,
         })
     }
 }
@@ -73,4 +76,6 @@ pub struct PlanSummary {
     pub outputs: String,
     /// Changes made outside the code that bear on this plan.
     pub drift: Vec<ResourceChange>,
+    /// By the scripts of its workflow.
+    pub printed: String,
 }

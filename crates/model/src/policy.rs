@@ -11,6 +11,8 @@ pub struct PolicySet {
     pub digest: String,
     /// Logins, in lower case.
     pub owners: BTreeSet<String>,
+    #[serde(default)]
+    pub teams: BTreeSet<String>,
     pub approve_count: usize,
     pub prevent_self_approve: bool,
 }

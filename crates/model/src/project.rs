@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::engine::EngineWish;
+use crate::regexp::Regexp;
 use crate::state::StateKey;
+use crate::workflow::{Hooks, PolicyStage, Workflow};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 
@@ -32,6 +34,33 @@ pub struct Project {
     /// A digest of the code that says how its state is encrypted. `None` if it is not.
     #[serde(default)]
     pub writing_key: Option<String>,
+    #[serde(default)]
+    pub customs: Box<Customs>,
+}
+
+/// What a project has by Atlantis's means.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Customs {
+    /// Whether its config gives it its name.
+    pub is_named: bool,
+    /// The operator's `repo_config_file`.
+    pub config_file: Option<String>,
+    pub workflow: Option<Workflow>,
+    /// From the default branch.
+    pub policy_stage: PolicyStage,
+    pub hooks: Hooks,
+}
+
+impl Project {
+    pub fn workflow(&self) -> Option<&Workflow> {
+        self.customs.workflow.as_ref()
+    }
+
+    /// Empty unless its config names it, as in Atlantis.
+    pub fn given_name(&self) -> &str {
+        if self.customs.is_named { &self.id.name } else { "" }
+    }
 }
 
 /// Which changed files touch a project: ordered patterns from the repository's root.
@@ -53,19 +82,27 @@ pub struct Selector {
     pub names: Vec<String>,
     pub dir: Option<String>,
     pub workspace: Option<String>,
+    /// For a `-p` that is a regular expression, and a `-d` that is a glob.
+    pub name_pattern: Option<Regexp>,
+    pub dir_pattern: Option<Regexp>,
 }
 
 impl Selector {
     pub fn matches(&self, project: &ProjectRef) -> bool {
         (self.names.is_empty() || self.names.contains(&project.name))
             && self.dir.as_ref().is_none_or(|dir| *dir == project.dir)
+            && self.name_pattern.as_ref().is_none_or(|it| it.is_match(&project.name))
+            && self.dir_pattern.as_ref().is_none_or(|it| it.is_match(&project.dir))
             && self.workspace.as_ref().is_none_or(|workspace| *workspace == project.workspace)
     }
 
     /// Whether it reaches projects that the merge request does not change. `-w` alone only
     /// narrows those that it does.
     pub fn is_explicit(&self) -> bool {
-        !self.names.is_empty() || self.dir.is_some()
+        !self.names.is_empty()
+            || self.dir.is_some()
+            || self.name_pattern.is_some()
+            || self.dir_pattern.is_some()
     }
 }
 

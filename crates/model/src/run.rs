@@ -1,5 +1,7 @@
 //! Runs: what a worker is asked to do, and what it reports.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -9,7 +11,7 @@ use crate::engine::Release;
 use crate::forge::Sha;
 use crate::operation::{DryRun, Operation, OperationTask, ReadingBlock};
 use crate::plan::PlanSummary;
-use crate::project::Project;
+use crate::project::{Customs, Project};
 use crate::review::{ProviderVersions, Review, Scrutiny};
 use crate::state::StateKey;
 use crate::switch::{Landing, Rehearsal, Switch, SwitchAction, SwitchTask};
@@ -84,7 +86,7 @@ pub struct Refs {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Task {
-    Discover(DiscoverTask),
+    Discover(Box<DiscoverTask>),
     Locate(ProjectTask),
     Plan(Box<PlanTask>),
     Apply(ApplyTask),
@@ -150,6 +152,18 @@ impl Task {
         match self {
             Self::Discover(task) => &task.refs,
             task => &task.project().expect("every other task has a project").source.refs,
+        }
+    }
+
+    /// Whether it may run a hook or a script.
+    pub fn has_scripts(&self) -> bool {
+        let has = |it: &Project| {
+            let Customs { workflow, policy_stage, hooks, .. } = &*it.customs;
+            workflow.is_some() || policy_stage.steps.is_some() || !hooks.is_empty()
+        };
+        match self {
+            Self::Discover(task) => !task.request.rules.hooks.is_empty(),
+            task => task.project().map(|on| &on.project).into_iter().chain(task.former()).any(has),
         }
     }
 
@@ -303,6 +317,9 @@ pub struct ApplyTask {
     /// To put on record.
     #[serde(default)]
     pub providers: ProviderVersions,
+    /// Whether its workflow may apply something else than the saved plan.
+    #[serde(default)]
+    pub is_unsaved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -452,6 +469,9 @@ pub struct Assignment {
     pub repo: Uuid,
     /// The web root of the repository's forge.
     pub forge_url: String,
+    /// What hooks and workflows are told of the merge request.
+    #[serde(default)]
+    pub variables: BTreeMap<String, String>,
     pub task: Task,
 }
 

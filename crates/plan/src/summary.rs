@@ -26,7 +26,13 @@ pub fn summarise(plan: &Plan, masker: &Masker, limits: Limits) -> PlanSummary {
     let mut drift: Vec<_> =
         drift.filter_map(|drift| drifted(plan, drift, masker, limits)).collect();
     drift.sort_by_key(|resource| resource.action);
-    PlanSummary { changes, resources, outputs: diff::outputs(&plan.outputs, masker, limits), drift }
+    PlanSummary {
+        changes,
+        resources,
+        outputs: diff::outputs(&plan.outputs, masker, limits),
+        drift,
+        printed: String::new(),
+    }
 }
 
 pub fn in_words(summary: PlanSummary) -> String {
@@ -69,6 +75,7 @@ fn count(plan: &Plan) -> Changes {
         moved: total(&plan.resources, &moved) + total(drift, &moved),
         forget: with(&[Forget, ForgetThenCreate]),
         outputs: total(&plan.outputs, &|_| true),
+        unread: 0,
     };
     // Actions, and whatever else the engine would apply, must not pass for "no changes".
     if changes.is_empty() {

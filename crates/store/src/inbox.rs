@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use sluice_conversation::News;
+use sluice_conversation::errand::Errand;
 use sluice_model::Time;
-use sluice_model::forge::{Comment, Sha};
+use sluice_model::forge::{Comment, MergeRequest, Sha};
 use sqlx::PgExecutor;
 use uuid::Uuid;
 
@@ -28,6 +29,11 @@ pub enum Event {
         run: Uuid,
     },
     News(News),
+    /// With the merge request as the request found it, or what stands in for one.
+    Errand {
+        errand: Errand,
+        mr: Box<MergeRequest>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -175,7 +175,7 @@ impl Delivery {
     /// Whether a status still waits to be sent.
     pub async fn has_statuses_pending(&mut self) -> Result<bool> {
         Ok(sqlx::query_scalar(
-            "select exists (select from outbox where mr_id = $1 and topic like 'sluice/%')",
+            "select exists (select from outbox where mr_id = $1 and topic like '%/%')",
         )
         .bind(self.mr)
         .fetch_one(&mut *self.tx)

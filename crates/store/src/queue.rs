@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use sluice_conversation::NewRun;
+use sluice_conversation::{Conversation, NewRun};
 use sluice_model::discovery::Problem;
 use sluice_model::run::{Outcome, RunKind, RunStatus, Task};
 use sluice_model::state::StateKey;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use crate::codec::{digest, json, new_token, word};
+use crate::codec::{digest, document, json, new_token, word};
 use crate::inbox::{self, Event};
 use crate::repos::repo_of;
 use crate::{RepoRecord, Result, Store, Topic, Tx};
@@ -97,6 +97,8 @@ pub struct Claimed {
     pub module_token: String,
     pub repo: RepoRecord,
     pub task: Task,
+    /// Only if the task may run a script, which is told of it.
+    pub conversation: Option<Conversation>,
 }
 
 impl Store {
@@ -140,7 +142,18 @@ impl Store {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Claimed { run, token, module_token, repo: repo_of(&self.pool, mr).await?, task }))
+        let stored =
+            sqlx::query_scalar("select conversation from merge_requests where id = $1").bind(mr);
+        let conversation =
+            if task.has_scripts() { document(stored.fetch_one(&self.pool).await?) } else { None };
+        Ok(Some(Claimed {
+            run,
+            token,
+            module_token,
+            repo: repo_of(&self.pool, mr).await?,
+            task,
+            conversation,
+        }))
     }
 
     /// Deals with the runs whose lease has run out. An apply that has begun is interrupted and

@@ -109,6 +109,24 @@ impl Store {
         }))
     }
 
+    pub async fn conversation(
+        &self,
+        repo: &RepoRecord,
+        number: u64,
+    ) -> Result<Option<Conversation>> {
+        let stored = sqlx::query_scalar(
+            "select conversation from merge_requests where repo_id = $1 and number = $2",
+        );
+        Ok(document(
+            stored
+                .bind(repo.id)
+                .bind(number.cast_signed())
+                .fetch_optional(&self.pool)
+                .await?
+                .flatten(),
+        ))
+    }
+
     /// Opens a turn with no events, as soon as the conductor has let go of the merge request.
     pub async fn turn_on(&self, mr: Uuid) -> Result<OpenTurn> {
         let mut tx = self.pool.begin().await?;

@@ -30,6 +30,10 @@ impl WorkingCopy {
         self.dir.path().join("repo")
     }
 
+    pub fn path(&self) -> std::path::PathBuf {
+        self.dir.path().join("repo")
+    }
+
     pub fn write(&self, path: &str, text: impl AsRef<[u8]>) {
         let path = self.root().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

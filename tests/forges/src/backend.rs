@@ -17,6 +17,7 @@ pub struct Proposal {
 
 pub enum Change<'a> {
     Description(&'a str),
+    Label(&'a str),
     Ready,
     Target(&'a str),
     Close,

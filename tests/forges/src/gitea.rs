@@ -422,6 +422,7 @@ impl Backend for Organisation {
         let pull = format!("/repos/{repo}/pulls/{number}");
         let fields = match change {
             Change::Description(text) => json!({ "body": text }),
+            Change::Label(_) => panic!("only the fakes take a label by its name"),
             Change::Ready => json!({ "title": TITLE }),
             Change::Target(branch) => json!({ "base": branch }),
             Change::Close => json!({ "state": "closed" }),

@@ -247,6 +247,11 @@ impl TestMr {
         self.change(Change::Description(text)).await;
     }
 
+    /// The fakes only, which send no webhook for it.
+    pub async fn add_label(&self, name: &str) {
+        self.change(Change::Label(name)).await;
+    }
+
     pub async fn mark_ready(&self) {
         self.change(Change::Ready).await;
     }

@@ -25,6 +25,8 @@ pub const READER: &str = "reader";
 pub const OUTSIDER: &str = "outsider";
 /// As a GitHub App, its login is `sluice-bot[bot]`.
 pub const BOT: &str = "sluice-bot";
+/// On the fakes, a team or a group whose one member is the reviewer.
+pub const TEAM: &str = "infra";
 /// Every user's, on Gitea.
 pub const PASSWORD: &str = "open-the-sluice-gate";
 

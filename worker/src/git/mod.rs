@@ -140,6 +140,16 @@ impl Cache {
         parse_sha(&self.run(&["rev-parse", "--verify", "--quiet", revision]).await.ok()?).ok()
     }
 
+    /// Of the first of `files` that `tree` has.
+    pub async fn first_blob(&self, tree: &Sha, files: &[&str]) -> Option<Sha> {
+        for file in files {
+            if let Some(blob) = self.resolve(&format!("{tree}:{file}")).await {
+                return Some(blob);
+            }
+        }
+        None
+    }
+
     /// `None` if the commit has no such file.
     pub async fn text(&self, commit: &Sha, path: &str) -> Option<String> {
         self.run(&["cat-file", "blob", &format!("{commit}:{path}")]).await.ok()
@@ -293,6 +303,12 @@ impl Cache {
         fs::write(
             git_dir.join("objects/info/alternates"),
             self.objects().as_os_str().as_encoded_bytes(),
+        )?;
+        // For scripts that compare with the target branch.
+        let target = &source.refs.target_branch;
+        fs::write(
+            git_dir.join("packed-refs"),
+            format!("{} refs/remotes/origin/{target}\n", source.base),
         )?;
         let mut read_tree = command(&git_dir);
         read_tree.current_dir(into).env("GIT_WORK_TREE", into).args([

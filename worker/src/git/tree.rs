@@ -53,12 +53,6 @@ fn parse_entry(line: &str) -> Option<(Entry, (String, Sha))> {
     ))
 }
 
-impl GitTree {
-    pub fn blob(&self, path: &str) -> Option<Sha> {
-        self.blobs.get(path).cloned()
-    }
-}
-
 impl Tree for GitTree {
     fn entries(&self) -> &[Entry] {
         &self.entries

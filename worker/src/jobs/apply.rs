@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 
-use sluice_config::{CONFIG_FILE, touches};
+use sluice_config::{config_files, touches};
 use sluice_model::forge::Sha;
 use sluice_model::project::Project;
 use sluice_model::run::{ApplyTask, Outcome, Outdated, ProjectTask};
@@ -12,13 +12,16 @@ use tokio::task::block_in_place;
 use crate::archive::{self, Manifest};
 use crate::attempt::Attempt;
 use crate::checkout::{Checkout, PLAN_FILE};
-use crate::driver::{Driver, Ran, Rights};
+use crate::driver::Driver;
 use crate::journal::{Journal, StateCourier};
 use crate::setback::{Explain, Result, Setback};
+use crate::step::{Ran, Rights};
 use crate::transcript::Stdout;
+use crate::workflow;
+use crate::workflow::hooks::{self, Occasion};
 
 /// What the engines say, before anything else, when the state has changed since the plan.
-const STALE_PLAN: [&str; 3] = [
+pub const STALE_PLAN: [&str; 3] = [
     "Error: Saved plan is stale",
     "Error: Saved plan does not match the given state",
     "Failed to load backend: This plan was created against an older state",
@@ -31,10 +34,14 @@ fn outdated<T>(why: Outdated) -> Result<T> {
 pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
     let project = &task.on.project;
     check_branches(attempt, &task.on, task.gates_blob.as_ref(), task.is_merged).await?;
-    let checkout = Checkout::create(attempt, &task.on).await?;
+    let checkout =
+        Checkout::plain(attempt.dir.work(), attempt, &task.on.source, &project.id.dir).await?;
+    // Before the plan is there, so that they cannot swap it.
+    Occasion::new(attempt, &checkout, Rights::Apply).run(&project.customs.hooks.before).await?;
     let saved = tempfile::tempfile_in(attempt.dir.path())?;
     archive::download(&attempt.client, &saved).await?;
     let mut manifest = block_in_place(|| archive::unpack(&saved, &checkout))?;
+    manifest.workplace.clone().into_iter().for_each(|it| checkout.move_to(it));
     let states = checkout.lay_states(attempt, project).await?;
     if states.own_digest() != manifest.state_digest {
         return outdated(Outdated::StateChanged);
@@ -44,7 +51,7 @@ pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
     driver.secrets.extend(std::mem::take(&mut manifest.secrets));
     link_providers(&driver).await?;
     if !manifest.remote_reads.is_empty() {
-        check_remote_outputs(&driver, &manifest, &saved).await?;
+        check_remote_outputs(&driver, &task.on, &manifest, &saved).await?;
     }
 
     let mut journal = Journal::open(attempt, Some(project))?;
@@ -54,12 +61,14 @@ pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
         return outdated(Outdated::StateChanged);
     }
     let ended = tokio::select! {
-        ended = apply(&mut driver, &manifest) => ended,
+        ended = apply(&mut driver, &manifest, task.is_unsaved) => ended,
         () = courier.follow() => Ok(()),
     };
     let outcome = ended.map_or_else(|Setback(outcome)| *outcome, |()| Outcome::Applied);
     journal.conclude(&attempt.dir, &outcome);
-    Ok(courier.deliver_last(&attempt.worker, outcome).await)
+    let outcome = courier.deliver_last(&attempt.worker, outcome).await;
+    hooks::run_after(&driver, &[], outcome != Outcome::Applied).await;
+    Ok(outcome)
 }
 
 /// Returns where the target branch stands.
@@ -77,7 +86,8 @@ pub async fn check_branches(
     }
     // What the target branch should hold now.
     let expected = if is_merged { git.merge(source).await? } else { source.base.clone() };
-    let config_in = async |tree: &Sha| git.resolve(&format!("{tree}:{CONFIG_FILE}")).await;
+    let files = config_files(project.customs.config_file.as_deref());
+    let config_in = async |tree: &Sha| git.first_blob(tree, &files).await;
     let config = config_in(&tips.default).await;
     if config.as_ref() != gates_blob && !(is_merged && config == config_in(&expected).await) {
         return outdated(Outdated::GatesChanged);
@@ -104,10 +114,9 @@ async fn link_providers(driver: &Driver<'_>) -> Result<()> {
     let lock_file = driver.checkout.lock_file()?.filter(|_| !driver.release.is_legacy());
     let Some(lock_file) = lock_file else { return Ok(()) };
     for link in driver.attempt.worker.toolchain.provider_links(&driver.release, &lock_file).await? {
-        driver.checkout.link(
-            &driver.checkout.in_project(".terraform/providers").join(link.path),
-            &link.target,
-        )?;
+        driver
+            .checkout
+            .link(&driver.checkout.in_data("providers").join(link.path), &link.target)?;
     }
     Ok(())
 }
@@ -116,13 +125,21 @@ async fn link_providers(driver: &Driver<'_>) -> Result<()> {
 /// also catches changes made outside Sluice.
 async fn check_remote_outputs(
     applier: &Driver<'_>,
+    on: &ProjectTask,
     manifest: &Manifest,
     saved: &File,
 ) -> Result<()> {
     const PROBE: &str = "probe";
     let Driver { attempt, project, checkout, release, secrets, .. } = applier;
-    let mut driver = Driver::new(attempt, project, checkout, release.clone(), Rights::Plan).await?;
+    // A workflow's steps need not bear being run twice in one place.
+    let apart = match project.workflow() {
+        Some(_) => Some(Checkout::create_at(attempt.dir.former(), attempt, on).await?),
+        None => None,
+    };
+    let place = apart.as_ref().unwrap_or(checkout);
+    let mut driver = Driver::new(attempt, project, place, release.clone(), Rights::Plan).await?;
     driver.secrets.extend(secrets.clone());
+    workflow::plan::prepare(&mut driver, on).await?;
     attempt.log.line("sluice: checking that the outputs it reads are still the same");
     let mut args = manifest.args.clone();
     // These two modes, and legacy releases, read data sources only as a part of their refresh.
@@ -145,11 +162,14 @@ async fn check_remote_outputs(
         return outdated(Outdated::OutputsChanged);
     }
     // The probe may have written the plan's files again.
-    block_in_place(|| archive::unpack(saved, driver.checkout))?;
+    block_in_place(|| archive::unpack(saved, checkout))?;
     Ok(())
 }
 
-async fn apply(driver: &mut Driver<'_>, manifest: &Manifest) -> Result<()> {
+async fn apply(driver: &mut Driver<'_>, manifest: &Manifest, is_unsaved: bool) -> Result<()> {
+    if let Some(workflow) = driver.project.workflow() {
+        return workflow::apply::run(driver, workflow, manifest, is_unsaved).await;
+    }
     let stdout = if manifest.has_secrets_to_come {
         Stdout::Held
     } else {

@@ -12,11 +12,13 @@ use sluice_plan::{Secrets, Snapshot};
 use tokio::task::block_in_place;
 
 use crate::attempt::Attempt;
-use crate::checkout::Checkout;
-use crate::driver::{Backend, Driver, Ran, Rights};
+use crate::checkout::{BACKEND_FILE, Checkout};
+use crate::driver::{Backend, Driver};
 use crate::jobs::plan::{abridged, learn_secret_inputs, learn_secrets_of_failure, plan_and_show};
 use crate::setback::{Result, Setback};
+use crate::step::{Ran, Rights};
 use crate::transcript::Stdout;
+use crate::workflow::plan::prepare_in_place;
 
 /// Override files are read by name, and the last one wins.
 const OVERRIDE_FILE: &str = "zzz_sluice_override.tf";
@@ -42,6 +44,7 @@ impl<'a> Bench<'a> {
         for outputs in checkout.lay_siblings(attempt, &on.project).await?.siblings {
             driver.secrets.extend(Secrets::of_state(&outputs));
         }
+        prepare_in_place(&mut driver, on).await?;
         Ok(Self { driver, on, backend: None })
     }
 
@@ -50,7 +53,7 @@ impl<'a> Bench<'a> {
     }
 
     fn copy_path(&self) -> PathBuf {
-        self.driver.checkout.in_project(local_state_path(&self.on.project.id.workspace))
+        self.driver.checkout.in_project(local_state_path(self.driver.workspace()))
     }
 
     /// As the engine has left it, encrypted or not.
@@ -62,8 +65,8 @@ impl<'a> Bench<'a> {
         Ok(self.driver.checkout.replace(self.copy_path(), stored).map(drop)?)
     }
 
-    async fn init(&mut self, backend: Backend, is_first: bool) -> Result<Ran<'a>> {
-        let ran = self.driver.init_on(backend, is_first).await?;
+    async fn init(&mut self, backend: Backend) -> Result<Ran<'a>> {
+        let ran = self.driver.init_on(backend, self.backend.replace(backend)).await?;
         if !ran.succeeded() {
             learn_secret_inputs(&mut self.driver, self.on, &[]).await;
         }
@@ -83,8 +86,7 @@ impl<'a> Bench<'a> {
 
     /// Again after a state is loaded, this installs the providers that only the state names.
     pub async fn init_copy(&mut self) -> Result<()> {
-        let is_first = self.backend.replace(Backend::Copy).is_none();
-        let ran = self.init(Backend::Copy, is_first).await?;
+        let ran = self.init(Backend::Copy).await?;
         self.driver.conclude(ran)?;
         if self.driver.is_on_local_copy()? {
             return Ok(());
@@ -106,16 +108,11 @@ impl<'a> Bench<'a> {
         }
         let checkout = self.driver.checkout;
         // The engine would offer to move any local state into the backend.
-        for name in [
-            OVERRIDE_FILE,
-            "terraform.tfstate",
-            "terraform.tfstate.d",
-            ".terraform/terraform.tfstate",
-        ] {
+        for name in [OVERRIDE_FILE, "terraform.tfstate", "terraform.tfstate.d"] {
             checkout.replace(checkout.in_project(name), None)?;
         }
-        let is_first = self.backend.replace(Backend::Own).is_none();
-        let ran = self.init(Backend::Own, is_first).await?;
+        checkout.replace(checkout.in_data(BACKEND_FILE), None)?;
+        let ran = self.init(Backend::Own).await?;
         let is_in_place = self.driver.initialised_state().ok() == self.on.project.state;
         if !(may_fail && is_in_place) {
             self.driver.conclude(ran)?;

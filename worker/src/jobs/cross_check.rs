@@ -9,8 +9,9 @@ use super::plan::{init, plan_and_show};
 use crate::archive::{self, Manifest};
 use crate::attempt::Attempt;
 use crate::checkout::{Checkout, PLAN_FILE};
-use crate::driver::{Driver, Rights};
+use crate::driver::Driver;
 use crate::setback::Result;
+use crate::step::Rights;
 
 /// The log has them all.
 const LISTED: usize = 25;

@@ -1,9 +1,13 @@
-//! Finds the projects that a merge request affects. No code of the repository runs.
+//! Finds the projects that a merge request affects. Only the operator's hooks run.
 
-use sluice_config::{CONFIG_FILE, ChangedFiles, Tree, Trees};
+use sluice_config::{ChangedFiles, Tree, Trees, config_files};
 use sluice_model::discovery::Problem;
-use sluice_model::run::{DiscoverTask, Discovered, Failure, Outcome, Source};
+use sluice_model::forge::Sha;
+use sluice_model::gates::RepoRules;
+use sluice_model::run::{DiscoverTask, Discovered, Failure, Outcome, Refs, Source};
+use tokio::task::block_in_place;
 
+use super::generate::{self, Generated};
 use crate::attempt::Attempt;
 use crate::setback::{Result, blocking};
 
@@ -17,14 +21,26 @@ pub async fn run(attempt: &Attempt, task: &DiscoverTask) -> Result<Outcome> {
 
     let since_branching = format!("{}...{base}", source.refs.head);
     let ranges = ([base, merged.as_str()], [since_branching.as_str()]);
-    let (merged_tree, target, by_merge_request, on_target_since_branching) = tokio::try_join!(
-        git.tree(&merged),
-        git.tree(&source.base),
-        git.changed_files(&ranges.0),
-        git.changed_files(&ranges.1)
-    )?;
-    let default =
-        if tips.default == source.base { None } else { Some(git.tree(&tips.default).await?) };
+    let (mut by_merge_request, on_target_since_branching) =
+        tokio::try_join!(git.changed_files(&ranges.0), git.changed_files(&ranges.1))?;
+    let mut request = task.request.clone();
+    let (rules, refs) = (&task.request.rules, &source.refs);
+    let target = tree_of(attempt, rules, refs, &refs.target_branch, &source.base).await?;
+    let default = match tips.default == source.base {
+        true => None,
+        false => Some(tree_of(attempt, rules, refs, &refs.default_branch, &tips.default).await?),
+    };
+    let merged_tree: Box<dyn Tree + Send> = if has_hooks(rules) {
+        let Generated { tree, leave_files, files } =
+            generate::of_merge(attempt, rules, &source).await?;
+        let differs = |file: &String| tree.read(file).ok() != target.read(file).ok();
+        let counted = files.into_iter().filter(|_| rules.habits.counts_generated_files);
+        block_in_place(|| by_merge_request.extend(counted.filter(differs)));
+        request.rules.hooks.leave_files = leave_files;
+        Box::new(tree)
+    } else {
+        Box::new(git.tree(&merged).await?)
+    };
     let on_target_since_last_discovery =
         match task.last_base.as_ref().filter(|last| **last != source.base) {
             None => Vec::new(),
@@ -45,17 +61,17 @@ pub async fn run(attempt: &Attempt, task: &DiscoverTask) -> Result<Outcome> {
         changed.by_merge_request.len()
     ));
 
-    let gates_blob = default.as_ref().unwrap_or(&target).blob(CONFIG_FILE);
+    let gates_blob =
+        git.first_blob(&tips.default, &config_files(rules.config_file.as_deref())).await;
     let is_code = |path: &String| {
         [".tf", ".tofu"].iter().any(|end| path.trim_end_matches(".json").ends_with(end))
     };
     let changes_code = changed.by_merge_request.iter().any(is_code);
-    let request = task.request.clone();
     let search = blocking(move || {
         let trees = Trees {
-            merged: &merged_tree,
-            target: &target,
-            default: default.as_ref().unwrap_or(&target),
+            merged: &*merged_tree,
+            target: &*target,
+            default: default.as_deref().unwrap_or(&*target),
         };
         sluice_config::discover(&request, &trees, &changed)
             .map_err(|problems| Failure { problems, ..Failure::default() }.into())
@@ -78,4 +94,21 @@ pub async fn run(attempt: &Attempt, task: &DiscoverTask) -> Result<Outcome> {
         changes_code,
         discovery,
     })))
+}
+
+fn has_hooks(rules: &RepoRules) -> bool {
+    rules.hooks.before.iter().any(|hook| hook.is_for("plan"))
+}
+
+async fn tree_of(
+    attempt: &Attempt,
+    rules: &RepoRules,
+    refs: &Refs,
+    branch: &str,
+    tip: &Sha,
+) -> Result<Box<dyn Tree + Send>> {
+    if has_hooks(rules) {
+        return Ok(Box::new(generate::of_branch(attempt, rules, refs, branch, tip).await?));
+    }
+    Ok(Box::new(attempt.git.tree(tip).await?))
 }

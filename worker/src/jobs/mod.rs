@@ -1,13 +1,14 @@
 //! What each kind of run does.
 
-mod apply;
+pub mod apply;
 mod backup;
 mod bench;
 mod cross_check;
 mod discover;
+mod generate;
 mod intention;
 mod operation;
-mod plan;
+pub mod plan;
 pub mod policies;
 mod review;
 mod switch;

@@ -15,12 +15,15 @@ use super::apply::check_untouched;
 use super::intention::{Intention, check_readers, intention};
 use super::review::review;
 use super::{operation, switch};
-use crate::archive::{self, Manifest, Moment};
+use crate::archive::{self, Manifest};
 use crate::attempt::Attempt;
-use crate::checkout::{Checkout, PLAN_FILE};
-use crate::driver::{Driver, Ran, Rights, refusal};
+use crate::checkout::{Checkout, PLAN_FILE, StateCopies};
+use crate::driver::{Driver, refusal};
 use crate::setback::{Result, Setback};
+use crate::step::{Ran, Rights};
 use crate::transcript::Stdout;
+use crate::workflow::plan::Planned;
+use crate::workflow::{self, hooks};
 
 /// More than any comment shows. The log has the whole plan.
 const DIFF_BYTES: usize = 256 * 1024;
@@ -96,7 +99,6 @@ pub async fn run(attempt: &Attempt, task: &PlanTask) -> Result<Outcome> {
 async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Outcome> {
     let project = &task.on.project;
     let mut checkout = Checkout::create(attempt, &task.on).await?;
-    let mut since = Moment::now_in(attempt.dir.path())?;
     let mut inspected_with = None;
     let mut header = None;
     if task.recorded.is_none() && !project.state.as_ref().is_some_and(StateKey::is_managed) {
@@ -105,7 +107,10 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
             None => {
                 let driver = inspector(attempt, &task.on, &checkout, offer).await?;
                 inspected_with = Some(driver.release.clone());
-                pulled_header(&driver.pull_state().await?)?
+                match driver.has_no_engine() {
+                    true => None,
+                    false => pulled_header(&driver.pull_state().await?)?,
+                }
             }
         };
     }
@@ -124,7 +129,8 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
     if task.recorded.is_none() && header.is_none() {
         check_readers(task, &release)?;
     }
-    let mut is_spoilt = inspected_with.as_ref().is_some_and(|inspector| *inspector != release);
+    let mut is_spoilt =
+        inspected_with.as_ref().is_some_and(|it| *it != release || project.workflow().is_some());
     let operation = match &task.purpose {
         Purpose::Operation(operation) => Some(operation),
         purpose => (*purpose == Purpose::Rekey).then_some(&Operation::Encrypt),
@@ -133,13 +139,13 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
         match operation::rehearse(attempt, task, operation, release.clone()).await? {
             Some(outcome) => return Ok(outcome),
             // With nothing to encrypt, the code is planned as it stands.
-            None => (is_spoilt, inspected_with) = (true, None),
+            None => is_spoilt = true,
         }
     }
     if is_spoilt {
-        // Another engine has rewritten the lock file, or a rehearsal has left its own files.
+        // Another engine has rewritten the lock file, or a rehearsal or a script has left its own files.
+        inspected_with = None;
         checkout = Checkout::create(attempt, &task.on).await?;
-        since = Moment::now_in(attempt.dir.path())?;
         states = checkout.lay_states(attempt, project).await?;
     }
 
@@ -147,38 +153,80 @@ async fn run_with(attempt: &Attempt, task: &PlanTask, offer: Offer) -> Result<Ou
     for state in states.own.iter().chain(&states.siblings) {
         driver.secrets.extend(block_in_place(|| Secrets::of_state(state)));
     }
-    if inspected_with.as_ref() != Some(&driver.release) {
-        init(&mut driver, &task.on).await?;
-    }
-    attempt.client.revoke_module_token().await?;
-    warm_provider_cache(&driver)?;
     if let Purpose::KeyCheck { blocks, .. } = &task.purpose {
+        init(&mut driver, &task.on).await?;
+        attempt.client.revoke_module_token().await?;
         return operation::check_key(&mut driver, &task.on, blocks).await;
     }
+    let ended = plan_and_hand_over(&mut driver, task, states, inspected_with.is_some()).await;
+    let is_result = ended.as_ref().err().is_none_or(|Setback(outcome)| outcome.failure().is_some());
+    if is_result && task.purpose == Purpose::Change {
+        hooks::run_after(&driver, &task.args, ended.is_err()).await;
+    }
+    ended
+}
 
-    let plan = plan_and_show(&mut driver, &task.on, &task.args).await?;
-    let summary = block_in_place(|| abridged(plan.summary(&driver.secrets.masker())));
-    let review = Box::new(review(&driver, task, &plan, !summary.changes.is_empty()).await?);
+async fn make_plan(
+    driver: &mut Driver<'_>,
+    task: &PlanTask,
+    is_initialised: bool,
+) -> Result<Planned> {
+    let (on, client) = (&task.on, &driver.attempt.client);
+    if let Some(workflow) = on.project.workflow() {
+        let planned = workflow::plan::run(driver, on, workflow, &task.args).await?;
+        client.revoke_module_token().await?;
+        warm_provider_cache(driver)?;
+        return check_state(driver, on).map(|()| planned);
+    }
+    if !is_initialised {
+        init(driver, on).await?;
+    }
+    client.revoke_module_token().await?;
+    warm_provider_cache(driver)?;
+    Ok(Planned { plan: Some(plan_and_show(driver, on, &task.args).await?), printed: String::new() })
+}
 
-    if !summary.changes.is_empty() && task.purpose != Purpose::Drift {
+async fn plan_and_hand_over(
+    driver: &mut Driver<'_>,
+    task: &PlanTask,
+    states: StateCopies,
+    is_initialised: bool,
+) -> Result<Outcome> {
+    let Driver { attempt, checkout, project, .. } = *driver;
+    let Planned { plan, printed } = make_plan(driver, task, is_initialised).await?;
+    let (is_unread, plan) = (plan.is_none(), plan.unwrap_or_default());
+    let mut summary =
+        PlanSummary { printed, ..block_in_place(|| plan.summary(&driver.secrets.masker())) };
+    summary.changes.unread = is_unread.into();
+    project.workflow().inspect(|it| workflow::plan::redact(&mut summary, it));
+    let (summary, file) = (abridged(summary), tempfile::tempfile_in(attempt.dir.path())?);
+
+    // Packed before the review, whose scripts could swap the plan.
+    let is_to_apply = !summary.changes.is_empty() && task.purpose != Purpose::Drift;
+    if is_to_apply {
+        let is_adopted = driver.adopted.is_some();
         let manifest = Manifest {
-            secrets: driver.secrets,
+            secrets: driver.secrets.clone(),
             has_secrets_to_come: plan.has_secrets_to_come(),
             needs_schemas: plan.needs_schemas(),
             state_digest: states.own_digest(),
             remote_reads: plan.remote_reads(),
             args: task.args.clone(),
+            workplace: is_adopted.then(|| checkout.workplace()),
+            workspace: is_adopted.then(|| driver.workspace().to_owned()),
         };
-        let left_out = [states.paths, vec![checkout.in_project(".terraform/providers")]].concat();
-        let file = tempfile::tempfile_in(attempt.dir.path())?;
-        block_in_place(|| archive::pack(&checkout, &manifest, since, &left_out, &file))?;
+        let left_out = [states.paths, vec![checkout.in_data("providers")]].concat();
+        block_in_place(|| archive::pack(checkout, &manifest, &left_out, &file))?;
+    }
+    let review = Box::new(review(driver, task, &plan, &summary.changes).await?);
+    if is_to_apply {
         let (uploaded, ()) = tokio::join!(
             archive::upload(&file, &attempt.client),
             attempt.log.flush_to(&attempt.client)
         );
         uploaded?;
     }
-    Ok(Outcome::Planned { release: driver.release, summary, review })
+    Ok(Outcome::Planned { release: driver.release.clone(), summary, review })
 }
 
 /// The new engine may be unable to open the state, so the default branch gets the first look.
@@ -218,11 +266,19 @@ pub async fn plan_and_show(
 
 /// Ends the run if the state is not the one that was locked for it.
 pub async fn init(driver: &mut Driver<'_>, on: &ProjectTask) -> Result<()> {
-    let ran = driver.init().await?;
-    if !ran.succeeded() {
-        learn_secret_inputs(driver, on, &[]).await;
+    if on.project.workflow().is_some() {
+        workflow::plan::prepare(driver, on).await?;
+    } else {
+        let ran = driver.init().await?;
+        if !ran.succeeded() {
+            learn_secret_inputs(driver, on, &[]).await;
+        }
+        driver.conclude(ran)?;
     }
-    driver.conclude(ran)?;
+    check_state(driver, on)
+}
+
+fn check_state(driver: &Driver<'_>, on: &ProjectTask) -> Result<()> {
     let state = driver.initialised_state()?;
     match &on.project.state {
         Some(expected) if *expected != state => Err(Outcome::Located(state).into()),
@@ -335,5 +391,6 @@ pub fn abridged(mut summary: PlanSummary) -> PlanSummary {
         }
     }
     summary.outputs.truncate(summary.outputs.floor_char_boundary(DIFF_BYTES));
+    summary.printed.truncate(summary.printed.floor_char_boundary(DIFF_BYTES));
     summary
 }

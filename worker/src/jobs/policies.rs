@@ -13,9 +13,9 @@ use sluice_model::run::Outcome;
 use sluice_model::text::shorten;
 use sluice_sandbox::{Exit, Limits, Step, Stream};
 
-use crate::checkout::PLAN_FILE;
 use crate::driver::Driver;
 use crate::setback::Result;
+use crate::workflow;
 
 const TIME: Duration = Duration::from_secs(300);
 const OUTPUT_BYTES: usize = 64 * MB;
@@ -48,34 +48,43 @@ pub fn find_conftest(dirs: &[PathBuf]) -> Option<PathBuf> {
 }
 
 /// One result for each set. With `has_plan`, that is saved in the checkout.
-pub async fn check(driver: &Driver<'_>, has_plan: bool) -> Result<Vec<PolicyResult>> {
+pub async fn check(driver: &mut Driver<'_>, has_plan: bool) -> Result<Vec<PolicyResult>> {
+    let Driver { attempt, project, .. } = *driver;
     // Beside the checkout, where the run's code can neither read the policies nor change them.
-    let dir = tempfile::tempdir_in(driver.attempt.dir.path())?;
-    let obstacle = match (&driver.attempt.worker.conftest, driver.release.era()) {
+    let dir = tempfile::tempdir_in(attempt.dir.path())?;
+    let obstacle = match (&attempt.worker.conftest, driver.release.era()) {
         _ if !has_plan => Err(NO_PLAN),
         (_, Era::V011) => Err("Terraform 0.11 cannot print a plan as JSON."),
         (None, _) => Err("The worker has no `conftest` in SLUICE_ENGINE_PATH or PATH."),
         (Some(program), _) => {
-            let plan = driver.checkout.root.join(PLAN_FILE).display().to_string();
-            fs::write(
-                dir.path().join("plan.json"),
-                driver.capture(&["show", "-json", &plan]).await?,
-            )?;
+            fs::write(dir.path().join("plan.json"), driver.plan_json().await?)?;
             Ok(program)
         }
     };
+    let stage = &project.customs.policy_stage;
+    let verdicts = workflow::policy::run(driver, stage).await?;
+    let bundles = attempt.client.policies().await?;
     let mut results = Vec::new();
-    for bundle in driver.attempt.client.policies().await? {
-        let reports = match obstacle {
-            Ok(program) => run(driver, program, dir.path(), &bundle).await?,
+    for (place, bundle) in bundles.iter().enumerate() {
+        let mut reports = match (&verdicts.conftest, obstacle) {
+            (None, _) => Ok(Vec::new()),
+            (Some(extra), Ok(program)) => run(driver, program, dir.path(), bundle, extra).await?,
             // A repair may take several steps, so an owner can let one through.
-            Err(NO_PLAN) => {
+            (_, Err(NO_PLAN)) => {
                 let failures = vec![Message { msg: NO_PLAN.to_owned() }];
                 Ok(vec![Report { failures, ..Report::default() }])
             }
-            Err(why) => Err(why.to_owned()),
+            (_, Err(why)) => Err(why.to_owned()),
         };
-        results.push(result(driver, &bundle, reports));
+        // A custom check has a script for each set. Any other script speaks for them all.
+        let is_paired = stage.is_custom && verdicts.objections.len() == bundles.len();
+        let own =
+            verdicts.objections.iter().enumerate().filter(|(at, _)| !is_paired || *at == place);
+        let failures = own.filter_map(|(_, it)| Some(Message { msg: it.clone()? })).collect();
+        if let Ok(reports) = &mut reports {
+            reports.push(Report { failures, ..Report::default() });
+        }
+        results.push(result(driver, bundle, reports));
     }
     Ok(results)
 }
@@ -85,6 +94,7 @@ async fn run(
     program: &Path,
     dir: &Path,
     bundle: &PolicyBundle,
+    extra: &[String],
 ) -> Result<Reports> {
     let set = format!("sets/{}", bundle.set.name);
     for (name, text) in &bundle.files {
@@ -100,12 +110,16 @@ async fn run(
     let step = Step {
         program: program.to_owned(),
         args: flags
-            .chain(["--policy", &set, "--data", &set, "plan.json"])
+            .chain(
+                ["--policy", &set, "--data", &set].into_iter().filter(|_| !bundle.files.is_empty()),
+            )
+            .chain(extra.iter().map(String::as_str))
+            .chain(["plan.json"])
             .map(str::to_owned)
             .collect(),
         env: [("HOME".to_owned(), dir.display().to_string())].into(),
         dir: dir.to_owned(),
-        read: vec![program.to_owned(), dir.to_owned()],
+        read: [&worker.settings.run_read[..], &[program.to_owned(), dir.to_owned()]].concat(),
         write: Vec::new(),
         limits: Limits {
             time: TIME,

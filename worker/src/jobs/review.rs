@@ -1,5 +1,6 @@
 //! Gathers what a plan is held against, and has it reviewed.
 
+use sluice_model::plan::Changes;
 use sluice_model::review::{ProviderVersions, Review};
 use sluice_model::run::PlanTask;
 use sluice_plan::{Background, Plan};
@@ -13,10 +14,10 @@ use crate::setback::Result;
 
 /// `plan` is saved in the checkout. One that changes nothing is held to no policy.
 pub async fn review(
-    driver: &Driver<'_>,
+    driver: &mut Driver<'_>,
     task: &PlanTask,
     plan: &Plan,
-    has_changes: bool,
+    changes: &Changes,
 ) -> Result<Review> {
     let (attempt, scrutiny) = (driver.attempt, &task.scrutiny);
     let providers = versions(match driver.release.is_legacy() {
@@ -45,8 +46,8 @@ pub async fn review(
         attempt.log.line(&format!("sluice: {}:", finding.kind.title()));
         finding.reasons.iter().for_each(|reason| attempt.log.line(&format!("  {reason}")));
     }
-    if scrutiny.has_policies && has_changes {
-        review.policies = policies::check(driver, true).await?;
+    if scrutiny.has_policies && !changes.is_empty() {
+        review.policies = policies::check(driver, changes.unread == 0).await?;
     }
     Ok(review)
 }

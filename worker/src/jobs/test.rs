@@ -9,10 +9,12 @@ use super::apply::check_branches;
 use super::plan::learn_secret_inputs;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
-use crate::driver::{Backend, Driver, Rights};
+use crate::driver::{Backend, Driver};
 use crate::journal::Journal;
 use crate::setback::{Result, Setback};
+use crate::step::Rights;
 use crate::transcript::Stdout;
+use crate::workflow::plan::prepare_in_place;
 
 /// Before it, `test` was an experiment with other files.
 const FIRST_WITH_TESTS: Version = Version::new(1, 6, 0);
@@ -26,7 +28,8 @@ pub async fn run(attempt: &Attempt, task: &TestTask) -> Result<Outcome> {
         driver.secrets.extend(Secrets::of_state(&outputs));
     }
     learn_secret_inputs(&mut driver, &task.on, &[]).await;
-    driver.conclude(driver.init_on(Backend::None, true).await?)?;
+    prepare_in_place(&mut driver, &task.on).await?;
+    driver.conclude(driver.init_on(Backend::None, None).await?)?;
     attempt.client.revoke_module_token().await?;
 
     let mut journal = Journal::open(attempt, None)?;

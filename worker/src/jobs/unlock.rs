@@ -7,18 +7,21 @@ use sluice_model::run::{Outcome, UnlockTask};
 
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
-use crate::driver::{Driver, Rights};
+use crate::driver::Driver;
 use crate::setback::Result;
+use crate::step::Rights;
 use crate::transcript::Stdout;
+use crate::workflow::plan::prepare_in_place;
 
 /// Between a worker's clock and the database's.
 const CLOCK_SKEW: TimeDelta = TimeDelta::seconds(5);
 
 pub async fn run(attempt: &Attempt, task: &UnlockTask) -> Result<Outcome> {
     let checkout = Checkout::create(attempt, &task.on).await?;
-    let driver =
+    let mut driver =
         Driver::new(attempt, &task.on.project, &checkout, task.release.clone(), Rights::Apply)
             .await?;
+    prepare_in_place(&mut driver, &task.on).await?;
     driver.conclude(driver.init().await?)?;
     if task.on.project.state != Some(driver.initialised_state()?) {
         return Err(Problem::new(

@@ -1,16 +1,20 @@
-//! `sluice.yaml` and `repos.yaml`.
+//! `sluice.yaml`, which may be `atlantis.yaml`, and `repos.yaml`.
 
+mod forms;
 mod policies;
 mod repo;
 mod repo_format;
 mod server;
+mod server_format;
+mod workflow_format;
+mod workflows;
 mod yaml;
 
-pub use repo::{CONFIG_FILE, Declared, Mode, RepoConfig, Settings, text_fault};
+pub use repo::{CONFIG_FILE, Declared, RepoConfig, Settings, config_files, text_fault};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 pub use server::ServerConfig;
-pub use yaml::did_you_mean;
+pub use yaml::{did_you_mean, parse as parse_yaml};
 
 /// The JSON Schema of `sluice.yaml`.
 pub fn repo_schema() -> serde_json::Value {
@@ -19,7 +23,7 @@ pub fn repo_schema() -> serde_json::Value {
 
 /// The JSON Schema of `repos.yaml`.
 pub fn server_schema() -> serde_json::Value {
-    schema::<server::ServerFile>()
+    schema::<server_format::ServerFile>()
 }
 
 /// In draft 7, which every editor reads.

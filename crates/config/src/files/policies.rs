@@ -12,6 +12,7 @@ use sluice_model::limits::{MB, POLICY_BYTES};
 use sluice_model::policy::{PolicyBundle, PolicySet};
 use walkdir::WalkDir;
 
+use super::forms::Unused;
 use super::yaml::{At, Report};
 use crate::index;
 
@@ -20,11 +21,16 @@ const EXTENSIONS: [&str; 4] = ["rego", "json", "yaml", "yml"];
 /// What Conftest holds each plan to.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "some keys are only accepted")]
 pub struct Policies {
     owners: Option<Owners>,
     /// How many owners must approve a failure. Default: 1.
     approve_count: Option<At<usize>>,
+    #[serde(default)]
     policy_sets: Vec<Entry>,
+    conftest_version: Option<Unused>,
+    sticky_policy_approvals: Option<Unused>,
+    policy_item_regex: Option<Unused>,
 }
 
 /// Who may approve a plan that fails.
@@ -32,23 +38,28 @@ pub struct Policies {
 #[serde(deny_unknown_fields)]
 struct Owners {
     /// Logins on the forge.
-    users: Vec<String>,
+    users: Option<Vec<String>>,
+    /// Teams of the repository's owner or, on GitLab, the paths of groups.
+    teams: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "PolicySet")]
+#[expect(dead_code, reason = "some keys are only accepted")]
 struct Entry {
     name: At<String>,
-    /// A directory of Rego and data files on the server, from that of repos.yaml.
-    path: At<String>,
-    #[expect(dead_code, reason = "there is only one")]
+    /// A directory of Rego and data files on the server, from that of repos.yaml. A set that a
+    /// script checks needs none.
+    path: Option<At<String>>,
     source: Option<Source>,
     /// Besides those of all sets.
     owners: Option<Owners>,
     approve_count: Option<At<usize>>,
     /// The merge request's author may not approve, even as an owner.
     prevent_self_approve: Option<bool>,
+    sticky_policy_approvals: Option<Unused>,
+    policy_item_regex: Option<Unused>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,11 +79,14 @@ impl Policies {
                 let message = format!("policy set {:?} is listed twice", name.value);
                 report.add(name.line, message, "Rename one.");
             }
-            let users = self.owners.iter().chain(&entry.owners).flat_map(|it| &it.users);
-            let owners: BTreeSet<_> =
-                users.map(|it| it.trim().trim_start_matches('@').to_lowercase()).collect();
+            let named = |names: fn(&Owners) -> &Option<Vec<String>>| -> BTreeSet<_> {
+                let all = self.owners.iter().chain(&entry.owners).flat_map(names).flatten();
+                all.map(|it| it.trim().trim_start_matches('@').to_lowercase()).collect()
+            };
+            let (owners, teams) = (named(|it| &it.users), named(|it| &it.teams));
+            let most = if teams.is_empty() { owners.len().max(1) } else { usize::MAX };
             let count = entry.approve_count.as_ref().or(self.approve_count.as_ref());
-            if let Some(count) = count.filter(|it| !(1..=owners.len().max(1)).contains(&it.value)) {
+            if let Some(count) = count.filter(|it| !(1..=most).contains(&it.value)) {
                 let message = format!(
                     "approve_count is {}, and policy set {:?} has {} owners",
                     count.value,
@@ -85,20 +99,22 @@ impl Policies {
                     "Ask for at least one, and no more than there are.",
                 );
             }
-            match read_files(&dir.join(&path.value)) {
+            match path.as_ref().map(|path| read_files(&dir.join(&path.value))).transpose() {
                 Ok(files) => {
+                    let files = files.unwrap_or_default();
                     let set = PolicySet {
                         name: name.value.clone(),
                         digest: hex::encode(Sha256::digest(serde_json::json!(files).to_string())),
                         owners,
+                        teams,
                         approve_count: count.map_or(1, |it| it.value),
                         prevent_self_approve: entry.prevent_self_approve == Some(true),
                     };
                     bundles.push(PolicyBundle { set, files });
                 }
                 Err(why) => report.add(
-                    path.line,
-                    format!("the policies in {:?} cannot be used: {why}", path.value),
+                    path.as_ref().and_then(|path| path.line),
+                    format!("the policies of {:?} cannot be used: {why}", name.value),
                     "Give the path of a directory with .rego files, which the server can read.",
                 ),
             }
@@ -130,6 +146,5 @@ fn read_files(root: &Path) -> io::Result<BTreeMap<String, String>> {
             .map_err(|it| io::Error::other(format!("{name}: {}", it.message)))?;
         files.insert(name.into_owned(), text.to_owned());
     }
-    let has_rules = files.keys().any(|name| name.ends_with(".rego"));
-    has_rules.then_some(files).ok_or_else(|| io::Error::other("there is no .rego file"))
+    if files.is_empty() { Err(io::Error::other("there is no .rego file")) } else { Ok(files) }
 }

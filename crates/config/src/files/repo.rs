@@ -1,4 +1,4 @@
-//! `sluice.yaml`, checked as far as it can be without the rest of the tree.
+//! `sluice.yaml` or `atlantis.yaml`, checked as far as it can be without the rest of the tree.
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
@@ -6,31 +6,44 @@ use std::rc::Rc;
 use semver::Version;
 use sluice_model::discovery::Problem;
 use sluice_model::engine::Engine;
-use sluice_model::gates::Requirement;
+use sluice_model::gates::{Autodiscovery, DiscoveryMode, RepoRules, Requirement};
 use sluice_model::limits::CONFIG_BYTES;
 use sluice_model::project::{DEFAULT_WORKSPACE, clean_path};
 
-pub use super::repo_format::Mode;
-use super::repo_format::{EngineName, ProjectEntry, RepoFile, UNSUPPORTED};
+use super::repo_format::{Autodiscover, EngineName, Mode, ProjectEntry, RepoFile};
+use super::workflows::{self, Workflows};
 use super::yaml::{self, At, Report};
 use crate::index::Index;
 use crate::pattern;
 use crate::stages::Stages;
 
 pub const CONFIG_FILE: &str = "sluice.yaml";
+const ATLANTIS_FILE: &str = "atlantis.yaml";
 const VALUE_BYTES: usize = 4096;
+
+/// The first of these that exists is a repository's config. `named` is the operator's choice.
+pub fn config_files(named: Option<&str>) -> Vec<&str> {
+    named.map_or_else(|| vec![CONFIG_FILE, ATLANTIS_FILE], |file| vec![file])
+}
 
 #[derive(Clone, PartialEq)]
 pub struct RepoConfig {
+    /// Where it is, or would be.
+    pub file: String,
+    pub workflows: Workflows,
+    pub deletes_branch: Option<bool>,
+    pub regexp_prefixes: Vec<String>,
     pub stages: Stages,
     pub automerge: Option<bool>,
-    pub mode: Mode,
+    pub mode: DiscoveryMode,
     pub ignore_paths: Vec<String>,
     pub projects: Vec<Declared>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Declared {
+    /// Its place in the file.
+    pub entry: usize,
     pub dir: At<String>,
     pub name: Option<String>,
     pub workspace: String,
@@ -43,6 +56,12 @@ pub struct Settings {
     pub autoplan_disabled: bool,
     pub when_modified: Option<Vec<At<String>>>,
     pub requirements: Option<BTreeSet<Requirement>>,
+    pub plan_requirements: Option<BTreeSet<Requirement>>,
+    pub import_requirements: Option<BTreeSet<Requirement>>,
+    pub workflow: Option<At<String>>,
+    pub has_policies: Option<bool>,
+    pub has_custom_policies: Option<bool>,
+    pub deletes_branch: Option<bool>,
     pub after_merge: Option<At<bool>>,
     pub cross_check: Option<At<bool>>,
     pub protect: BTreeSet<String>,
@@ -67,37 +86,85 @@ impl Settings {
 }
 
 impl RepoConfig {
-    pub fn load(index: &Index) -> Result<Self, Vec<Problem>> {
-        if index.has("sluice.yml") {
-            let fix = format!("Rename it to {CONFIG_FILE}.");
-            return Err(vec![
-                Problem::new("Sluice does not read this name", fix).at("sluice.yml", None),
-            ]);
+    /// With a target `branch`, the entries for other branches are left out.
+    pub fn load(
+        index: &Index,
+        rules: &RepoRules,
+        branch: Option<&str>,
+    ) -> Result<Self, Vec<Problem>> {
+        let names = config_files(rules.config_file.as_deref());
+        for name in &names {
+            let misspelt = name.replace(".yaml", ".yml");
+            if misspelt != *name && index.has(&misspelt) {
+                let problem =
+                    Problem::new("Sluice does not read this name", format!("Rename it to {name}."));
+                return Err(vec![problem.at(misspelt, None)]);
+            }
+            if index.has(name) {
+                let bytes = index.read(name, CONFIG_BYTES).map_err(|problem| vec![problem])?;
+                return Self::validate(name, yaml::parse(name, &bytes)?, rules, branch);
+            }
         }
-        let file = if index.has(CONFIG_FILE) {
-            let bytes = index.read(CONFIG_FILE, CONFIG_BYTES).map_err(|problem| vec![problem])?;
-            yaml::parse(CONFIG_FILE, &bytes, UNSUPPORTED)?
-        } else {
-            RepoFile::default()
-        };
-        Self::validate(file)
+        Self::validate(names[0], RepoFile::default(), rules, branch)
     }
 
-    fn validate(file: RepoFile) -> Result<Self, Vec<Problem>> {
-        let mut report = Report::new(CONFIG_FILE);
-        if let Some(At { value, line }) = file.version.filter(|v| !matches!(v.value, 1 | 3)) {
-            report.add(line, format!("version {value} is not known"), "Write 1, or leave it out.");
+    /// Whether Atlantis's unwritten habits hold.
+    pub fn is_atlantis(&self, rules: &RepoRules) -> bool {
+        self.file != CONFIG_FILE || rules.habits.command_name.is_some()
+    }
+
+    fn validate(
+        name: &str,
+        file: RepoFile,
+        rules: &RepoRules,
+        branch: Option<&str>,
+    ) -> Result<Self, Vec<Problem>> {
+        let mut report = Report::new(name);
+        let version = file.version.as_ref().map(|it| it.value);
+        if let Some(At { value, line }) = file.version.filter(|v| !(1..=3).contains(&v.value)) {
+            report.add(line, format!("version {value} is not known"), "Write 3, or leave it out.");
         }
         let stages = stages(file.stages, &mut report);
-        let autodiscover = file.autodiscover.unwrap_or_default();
-        let ignore_paths = autodiscover.ignore_paths.iter().flatten();
-        let ignore_paths =
-            ignore_paths.map(|path| repo_path("ignore_paths", path, &mut report).value);
-        let ignore_paths = ignore_paths.collect();
-        let entries = file.projects.into_iter().flatten();
-        let projects = entries.map(|entry| declared(entry, &stages, &mut report)).collect();
-        let mode = autodiscover.mode.unwrap_or_default();
-        report.finish(Self { stages, automerge: file.automerge, mode, ignore_paths, projects })
+        let own = discovery_of(file.autodiscover.unwrap_or_default(), &mut report);
+        let servers = rules.autodiscover.clone().unwrap_or_default();
+        let mut projects = Vec::new();
+        let mut entries = 0;
+        for entry in file.projects.into_iter().flatten() {
+            let only = entry.branch.as_ref().and_then(|it| report.regexp("branch", it));
+            let project = Declared { entry: entries, ..declared(entry, &stages, &mut report) };
+            entries += 1;
+            projects.extend(
+                only.zip(branch).is_none_or(|(only, it)| only.is_match(it)).then_some(project),
+            );
+        }
+        let mode = match servers.mode.or(own.mode).unwrap_or(rules.usual_discovery) {
+            DiscoveryMode::Auto if projects.is_empty() && entries > 0 => DiscoveryMode::Disabled,
+            mode => mode,
+        };
+        let config = Self {
+            file: name.to_owned(),
+            workflows: workflows::workflows(file.workflows, version == Some(2), &mut report),
+            deletes_branch: file.delete_source_branch_on_merge,
+            regexp_prefixes: file.allowed_regexp_prefixes.unwrap_or_default(),
+            stages,
+            automerge: file.automerge,
+            mode,
+            ignore_paths: [servers.ignore_paths, own.ignore_paths].concat(),
+            projects,
+        };
+        report.finish(config)
+    }
+}
+
+pub(super) fn discovery_of(written: Autodiscover, report: &mut Report) -> Autodiscovery {
+    let paths = written.ignore_paths.iter().flatten();
+    Autodiscovery {
+        ignore_paths: paths.map(|path| repo_path("ignore_paths", path, report).value).collect(),
+        mode: written.mode.map(|mode| match mode {
+            Mode::Auto => DiscoveryMode::Auto,
+            Mode::Enabled => DiscoveryMode::Enabled,
+            Mode::Disabled => DiscoveryMode::Disabled,
+        }),
     }
 }
 
@@ -151,6 +218,12 @@ fn declared(entry: ProjectEntry, stages: &Stages, report: &mut Report) -> Declar
         autoplan_disabled: autoplan.enabled == Some(false),
         when_modified: autoplan.when_modified,
         requirements: entry.apply_requirements.as_deref().map(yaml::requirements),
+        plan_requirements: entry.plan_requirements.as_deref().map(yaml::requirements),
+        import_requirements: entry.import_requirements.as_deref().map(yaml::requirements),
+        workflow: entry.workflow,
+        has_policies: entry.policy_check,
+        has_custom_policies: entry.custom_policy_check,
+        deletes_branch: entry.delete_source_branch_on_merge,
         after_merge: entry.apply_after_merge,
         cross_check: entry.cross_check,
         protect: report.address_patterns(entry.protect.iter().flatten()),
@@ -166,6 +239,7 @@ fn declared(entry: ProjectEntry, stages: &Stages, report: &mut Report) -> Declar
         managed_state: entry.managed_state.map(|dir| repo_path("managed_state", &dir, report)),
     };
     Declared {
+        entry: 0,
         dir,
         name: entry.name.map(|name| name.value),
         workspace: entry.workspace.map_or_else(|| DEFAULT_WORKSPACE.to_owned(), |name| name.value),
@@ -207,8 +281,11 @@ fn check_pattern(key: &str, text: &At<String>, report: &mut Report) {
 }
 
 /// A directory or a glob of them, cleaned.
-fn repo_path(key: &str, path: &At<String>, report: &mut Report) -> At<String> {
-    let Some(value) = clean_path(&path.value) else {
+pub(super) fn repo_path(key: &str, path: &At<String>, report: &mut Report) -> At<String> {
+    // Atlantis takes a leading slash in a directory for the repository's root.
+    let is_lenient = key == "dir" && report.file != CONFIG_FILE;
+    let written = if is_lenient { path.value.trim_start_matches('/') } else { &path.value };
+    let Some(value) = clean_path(written) else {
         let message = format!("{key} {:?} is outside the repository", path.value);
         report.add(path.line, message, "Write it from the repository's root, with no leading /.");
         return path.clone();

@@ -1,4 +1,4 @@
-//! `sluice.yaml` as it is written. The doc comments here are the schema's descriptions.
+//! `sluice.yaml` and `atlantis.yaml` as they are written. The doc comments here are the schema's descriptions.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,36 +7,18 @@ use schemars::JsonSchema;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::forms::Unused;
+use super::workflow_format::WorkflowEntry;
 use super::yaml::{At, RequirementName};
-
-pub const UNSUPPORTED: &[&str] = &[
-    "abort_on_execution_order_fail",
-    "allowed_regexp_prefixes",
-    "branch",
-    "custom_policy_check",
-    "delete_source_branch_on_merge",
-    "emoji_reaction",
-    "import_requirements",
-    "parallel_apply",
-    "parallel_plan",
-    "plan_requirements",
-    "policies",
-    "policies_passed",
-    "policy_check",
-    "repo_locking",
-    "repo_locks",
-    "silence_pr_comments",
-    "workflow",
-    "workflows",
-];
 
 /// A repository's settings for Sluice. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "sluice.yaml")]
+#[expect(dead_code, reason = "some keys are only accepted")]
 pub struct RepoFile {
-    /// 1 and 3 mean the same.
-    #[schemars(extend("enum" = [1, 3]))]
+    /// 1 and 3 mean the same. Under 2, each `run` is split into words and joined again.
+    #[schemars(extend("enum" = [1, 2, 3]))]
     pub version: Option<At<u32>>,
     /// In order; the last is production. Default: dev, staging, prod.
     pub stages: Option<Vec<At<String>>>,
@@ -44,6 +26,19 @@ pub struct RepoFile {
     pub automerge: Option<bool>,
     pub autodiscover: Option<Autodiscover>,
     pub projects: Option<Vec<ProjectEntry>>,
+    /// They count only where the server has allow_custom_workflows.
+    pub workflows: Option<BTreeMap<String, Option<WorkflowEntry>>>,
+    /// After an automerge, if the server allows this key.
+    pub delete_source_branch_on_merge: Option<bool>,
+    /// With any, a -p that is a regular expression has to start with one.
+    pub allowed_regexp_prefixes: Option<Vec<String>>,
+    pub abort_on_execution_order_fail: Option<Unused>,
+    pub emoji_reaction: Option<Unused>,
+    pub parallel_apply: Option<Unused>,
+    pub parallel_plan: Option<Unused>,
+    pub policies: Option<Unused>,
+    pub repo_locks: Option<Unused>,
+    pub silence_pr_comments: Option<Unused>,
 }
 
 /// Whether root modules that are not declared are projects too.
@@ -56,10 +51,9 @@ pub struct Autodiscover {
 }
 
 /// `auto` discovers only if no project is declared.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    #[default]
     Auto,
     Enabled,
     Disabled,
@@ -68,6 +62,7 @@ pub enum Mode {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Project")]
+#[expect(dead_code, reason = "some keys are only accepted")]
 pub struct ProjectEntry {
     /// From the repository's root. A glob declares a project for each root module it matches.
     pub dir: At<String>,
@@ -77,6 +72,17 @@ pub struct ProjectEntry {
     pub autoplan: Option<Autoplan>,
     /// Adds to the server's requirements, or replaces them if the server allows that.
     pub apply_requirements: Option<Vec<RequirementName>>,
+    /// The same before a plan.
+    pub plan_requirements: Option<Vec<RequirementName>>,
+    /// The same, besides apply_requirements, before work on its state.
+    pub import_requirements: Option<Vec<RequirementName>>,
+    /// /A regular expression/ of the target branches for which this entry counts.
+    pub branch: Option<At<String>>,
+    /// This and the next three need the server's allowed_overrides.
+    pub workflow: Option<At<String>>,
+    pub policy_check: Option<bool>,
+    pub custom_policy_check: Option<bool>,
+    pub delete_source_branch_on_merge: Option<bool>,
     /// Apply when the merge request is merged, and not before.
     pub apply_after_merge: Option<At<bool>>,
     /// One of `stages`. Default: the one that the workspace or else the directory spells.
@@ -109,6 +115,9 @@ pub struct ProjectEntry {
     /// The directory whose managed state it has: the old one after a rename, or its own to start
     /// empty on purpose.
     pub managed_state: Option<At<String>>,
+    pub repo_locks: Option<Unused>,
+    pub repo_locking: Option<Unused>,
+    pub silence_pr_comments: Option<Unused>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

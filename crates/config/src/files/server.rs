@@ -1,91 +1,19 @@
-//! `repos.yaml`: the operator's rules. The doc comments on its keys are the schema's descriptions.
+//! `repos.yaml`: the operator's rules.
 
 use std::path::Path;
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use sluice_model::discovery::Problem;
-use sluice_model::gates::RepoRules;
+use sluice_model::gates::{DEFAULT_WORKFLOW, Overrides, RepoRules};
+use sluice_model::habits::Habits;
 use sluice_model::policy::{PolicyBundle, PolicySet};
 use sluice_model::text::wildcard_match;
 
-use super::policies::Policies;
-use super::yaml::{self, At, Report, RequirementName};
-
-const UNSUPPORTED: &[&str] = &[
-    "allow_custom_workflows",
-    "allowed_workflows",
-    "autodiscover",
-    "branch",
-    "conftest_version",
-    "custom_policy_check",
-    "delete_source_branch_on_merge",
-    "external_stores",
-    "import_requirements",
-    "metrics",
-    "plan_requirements",
-    "policies_passed",
-    "policy_item_regex",
-    "post_workflow_hooks",
-    "pre_workflow_hooks",
-    "repo_config_file",
-    "repo_locking",
-    "repo_locks",
-    "silence_pr_comments",
-    "sticky_policy_approvals",
-    "team_authz",
-    "teams",
-    "workflow",
-    "workflows",
-];
-
-/// The operator's rules for each repository.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(title = "repos.yaml")]
-pub struct ServerFile {
-    /// For each key, the last matching entry that sets it wins.
-    repos: Option<Vec<RepoEntry>>,
-    policies: Option<Policies>,
-}
-
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "Repo")]
-struct RepoEntry {
-    /// host/owner/repo, in which * matches anything, or /a regular expression/.
-    id: At<String>,
-    /// What a merge request must meet before an apply.
-    apply_requirements: Option<Vec<RequirementName>>,
-    /// The keys that the default branch's sluice.yaml may replace instead of adding to.
-    allowed_overrides: Option<Vec<Override>>,
-    /// The pool for discovery, and for any project that names none.
-    pool: Option<At<String>>,
-    /// The other pools that a project may name. Default: all.
-    allowed_pools: Option<Vec<At<String>>>,
-    /// Let writers run merge requests from forks.
-    allow_forks: Option<bool>,
-    /// For a repository whose sluice.yaml does not say.
-    automerge: Option<bool>,
-    /// Patterns of target branches that may apply, besides the default branch.
-    apply_branches: Option<Vec<String>>,
-    /// host/owner/repo patterns that may be fetched as modules. Default: the same top-level owner.
-    module_repos: Option<Vec<String>>,
-    /// Patterns, with *, of the addresses that only an apply which names them may destroy.
-    protect: Option<Vec<At<String>>>,
-    /// Whether plans are held to the policies. Default: true.
-    policy_check: Option<bool>,
-    /// How often to plan the default branch and report drift, as in 12h. Default: off.
-    drift_interval: Option<At<String>>,
-}
-
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Override {
-    ApplyRequirements,
-}
+use super::repo::{discovery_of, repo_path};
+use super::server_format::{Override, RepoEntry, ServerFile};
+use super::workflows::{self, Workflows};
+use super::yaml::{self, At, Report};
 
 #[derive(Clone, Debug)]
 enum Id {
@@ -94,9 +22,13 @@ enum Id {
     Regex(Regex),
 }
 
-#[derive(Clone, Default)]
+/// What one entry does to the rules so far.
+type Amendment = Box<dyn Fn(&mut RepoRules) + Send + Sync>;
+
+#[derive(Default)]
 pub struct ServerConfig {
-    entries: Vec<(Id, RepoEntry)>,
+    base: RepoRules,
+    entries: Vec<(Id, Vec<Amendment>)>,
     policies: Vec<PolicyBundle>,
 }
 
@@ -109,37 +41,43 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// Also reads the files of its policies, which lie beside `file_name`.
     pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
-        let file: ServerFile = yaml::parse(file_name, bytes, UNSUPPORTED)?;
+        let file: ServerFile = yaml::parse(file_name, bytes)?;
         let mut report = Report::new(file_name);
         // A file that a failed template left empty would silently lift every gate.
-        if file.repos.is_none() && file.policies.is_none() {
+        if file.repos.is_none() && file.policies.is_none() && file.workflows.is_none() {
+            let fix = "Restore the file, or write `repos: []` for no rules.";
+            report.add(None, "there is no list of `repos`", fix);
+        }
+        if let Some(At { line, .. }) = file.team_authz {
             report.add(
-                None,
-                "there is no list of `repos`",
-                "Restore the file, or write `repos: []` for no rules.",
+                line,
+                "Sluice runs no team_authz command, and to ignore it would let more people command",
+                "Name the teams with --gh-team-allowlist or --gitlab-group-allowlist, or require an approval.",
             );
         }
+        let workflows = workflows::workflows(file.workflows, false, &mut report);
+        let dir = Path::new(file_name).parent().unwrap_or(Path::new(""));
+        let policies = file.policies.map(|it| it.load(dir, &mut report)).unwrap_or_default();
+        let sets = Vec::from_iter(policies.iter().map(|bundle| bundle.set.clone()));
         let mut entries = Vec::new();
         for entry in file.repos.into_iter().flatten() {
-            for pool in entry.pool.iter().chain(entry.allowed_pools.iter().flatten()) {
-                report.check_name("pool", pool);
-            }
-            report.address_patterns(entry.protect.iter().flatten());
-            if let Some(text) =
-                entry.drift_interval.as_ref().filter(|it| interval(&it.value).is_none())
-            {
-                let message =
-                    format!("drift_interval {:?} is no time from a minute to a year", text.value);
-                report.add(text.line, message, "Write one such as 12h or 7d, or off.");
-            }
             match Id::parse(entry.id.value.trim()) {
-                Ok(id) => entries.push((id, entry)),
+                Ok(id) => entries.push((id, amendments(entry, &workflows, &sets, &mut report))),
                 Err(problem) => report.add(entry.id.line, problem.message, problem.fix),
             }
         }
-        let dir = Path::new(file_name).parent().unwrap_or(Path::new(""));
-        let policies = file.policies.map(|it| it.load(dir, &mut report)).unwrap_or_default();
-        report.finish(Self { entries, policies })
+        let base = RepoRules { workflows, policy_sets: sets, ..RepoRules::default() };
+        report.finish(Self { base, entries, policies })
+    }
+
+    /// What holds for a repository until an entry says otherwise.
+    pub fn base(&mut self) -> &mut RepoRules {
+        &mut self.base
+    }
+
+    /// They are the same for every repository.
+    pub fn habits(&self) -> &Habits {
+        &self.base.habits
     }
 
     pub fn policies(&self) -> &[PolicyBundle] {
@@ -148,21 +86,25 @@ impl ServerConfig {
 
     /// `repo` is `host/owner/repo`. Case is ignored, as the forges ignore it.
     pub fn rules_for(&self, repo: &str) -> RepoRules {
-        let repo = repo.to_lowercase();
+        let (repo, mut rules) = (repo.to_lowercase(), self.base.clone());
         let matching = self.entries.iter().filter(|(id, _)| id.matches(&repo));
-        let sets: Vec<_> = self.policies.iter().map(|bundle| bundle.set.clone()).collect();
-        let first = RepoRules { policy_sets: sets.clone(), ..RepoRules::default() };
-        matching.fold(first, |rules, (_, entry)| entry.clone().over(rules, &sets))
+        matching.flat_map(|(_, all)| all).for_each(|amend| amend(&mut rules));
+        rules
     }
 }
 
 /// `Some(None)` is off.
-fn interval(text: &str) -> Option<Option<Duration>> {
-    let is_sensible = |time: &Duration| (60..=366 * 86_400).contains(&time.as_secs());
-    match text.trim() {
-        "off" | "false" => Some(None),
-        text => humantime::parse_duration(text).ok().filter(is_sensible).map(Some),
+fn interval(text: &At<String>, report: &mut Report) -> Option<Option<Duration>> {
+    if ["off", "false"].contains(&text.value.trim()) {
+        return Some(None);
     }
+    let is_sensible = |time: &Duration| (60..=366 * 86_400).contains(&time.as_secs());
+    let interval = humantime::parse_duration(text.value.trim()).ok().filter(is_sensible);
+    if interval.is_none() {
+        let message = format!("drift_interval {:?} is no time from a minute to a year", text.value);
+        report.add(text.line, message, "Write one such as 12h or 7d, or off.");
+    }
+    interval.map(Some)
 }
 
 impl Id {
@@ -192,29 +134,75 @@ impl Id {
     }
 }
 
-impl RepoEntry {
-    fn over(self, earlier: RepoRules, all_sets: &[PolicySet]) -> RepoRules {
-        let pools = self.allowed_pools.map(|pools| pools.into_iter().map(|p| p.value).collect());
-        let requirements = self.apply_requirements.as_deref().map(yaml::requirements);
-        let may_override =
-            self.allowed_overrides.map(|keys| keys.contains(&Override::ApplyRequirements));
-        let protect =
-            self.protect.map(|all| all.iter().map(|it| it.value.trim().to_owned()).collect());
-        let sets =
-            self.policy_check.map(|is_on| if is_on { all_sets.to_vec() } else { Vec::new() });
-        let drift_interval = self.drift_interval.and_then(|text| interval(&text.value));
-        RepoRules {
-            apply_requirements: requirements.unwrap_or(earlier.apply_requirements),
-            may_override_requirements: may_override.unwrap_or(earlier.may_override_requirements),
-            pool: self.pool.map_or(earlier.pool, |pool| pool.value),
-            allowed_pools: pools.or(earlier.allowed_pools),
-            allow_forks: self.allow_forks.unwrap_or(earlier.allow_forks),
-            automerge: self.automerge.unwrap_or(earlier.automerge),
-            apply_branches: self.apply_branches.unwrap_or(earlier.apply_branches),
-            module_repos: self.module_repos.or(earlier.module_repos),
-            protect: protect.unwrap_or(earlier.protect),
-            policy_sets: sets.unwrap_or(earlier.policy_sets),
-            drift_interval: drift_interval.unwrap_or(earlier.drift_interval),
+/// Replaces a rule, if the entry has the key for it.
+fn set<T: Clone + Send + Sync + 'static>(
+    rule: fn(&mut RepoRules) -> &mut T,
+    value: Option<T>,
+) -> Option<Amendment> {
+    let value = value?;
+    Some(Box::new(move |rules| rule(rules).clone_from(&value)))
+}
+
+fn amendments(
+    entry: RepoEntry,
+    workflows: &Workflows,
+    all_sets: &[PolicySet],
+    report: &mut Report,
+) -> Vec<Amendment> {
+    for pool in entry.pool.iter().chain(entry.allowed_pools.iter().flatten()) {
+        report.check_name("pool", pool);
+    }
+    for name in entry.workflow.iter().chain(entry.allowed_workflows.iter().flatten()) {
+        if name.value != DEFAULT_WORKFLOW && !workflows.contains_key(&name.value) {
+            let fix = yaml::suggest(&name.value, &Vec::from_iter(workflows.keys()));
+            report.add(name.line, format!("workflow {:?} is not defined", name.value), fix);
         }
+    }
+    let values = |all: Vec<At<String>>| Some(all.into_iter().map(|it| it.value).collect());
+    let requirements = |names: Option<Vec<_>>| names.as_deref().map(yaml::requirements);
+    let sets = entry.policy_check.map(|is_on| if is_on { all_sets.to_vec() } else { Vec::new() });
+    let config_file = entry.repo_config_file.map(|it| repo_path("repo_config_file", &it, report));
+    let before = workflows::hooks(entry.pre_workflow_hooks);
+    let after = workflows::hooks(entry.post_workflow_hooks);
+    let add_hooks: Amendment = Box::new(move |rules| {
+        rules.hooks.before.extend_from_slice(&before);
+        rules.hooks.after.extend_from_slice(&after);
+    });
+    let all = [
+        Some(add_hooks),
+        set(|it| &mut it.branch, entry.branch.map(|it| report.regexp("branch", &it))),
+        set(|it| &mut it.config_file, config_file.map(|it| Some(it.value))),
+        set(|it| &mut it.apply_requirements, requirements(entry.apply_requirements)),
+        set(|it| &mut it.plan_requirements, requirements(entry.plan_requirements)),
+        set(|it| &mut it.import_requirements, requirements(entry.import_requirements)),
+        set(|it| &mut it.overrides, entry.allowed_overrides.as_deref().map(overrides)),
+        set(|it| &mut it.workflow, entry.workflow.map(|name| Some(name.value))),
+        set(|it| &mut it.allowed_workflows, entry.allowed_workflows.map(values)),
+        set(|it| &mut it.allow_custom_workflows, entry.allow_custom_workflows),
+        set(|it| &mut it.autodiscover, entry.autodiscover.map(|it| Some(discovery_of(it, report)))),
+        set(|it| &mut it.pool, entry.pool.map(|pool| pool.value)),
+        set(|it| &mut it.allowed_pools, entry.allowed_pools.map(values)),
+        set(|it| &mut it.allow_forks, entry.allow_forks),
+        set(|it| &mut it.automerge, entry.automerge),
+        set(|it| &mut it.deletes_branch, entry.delete_source_branch_on_merge),
+        set(|it| &mut it.apply_branches, entry.apply_branches),
+        set(|it| &mut it.module_repos, entry.module_repos.map(Some)),
+        set(|it| &mut it.protect, entry.protect.map(|all| report.address_patterns(all.iter()))),
+        set(|it| &mut it.policy_sets, sets),
+        set(|it| &mut it.has_custom_policies, entry.custom_policy_check),
+        set(|it| &mut it.drift_interval, entry.drift_interval.and_then(|it| interval(&it, report))),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn overrides(keys: &[Override]) -> Overrides {
+    Overrides {
+        apply_requirements: keys.contains(&Override::ApplyRequirements),
+        plan_requirements: keys.contains(&Override::PlanRequirements),
+        import_requirements: keys.contains(&Override::ImportRequirements),
+        workflow: keys.contains(&Override::Workflow),
+        deletes_branch: keys.contains(&Override::DeleteSourceBranchOnMerge),
+        policy_check: keys.contains(&Override::PolicyCheck),
+        custom_policy_check: keys.contains(&Override::CustomPolicyCheck),
     }
 }

@@ -11,6 +11,7 @@ use sluice_model::discovery::Problem;
 use sluice_model::gates::Requirement;
 use sluice_model::limits::CONFIG_BYTES;
 use sluice_model::project::{WORKSPACE_RULE, is_valid_workspace};
+use sluice_model::regexp::Regexp;
 
 use crate::index;
 
@@ -57,26 +58,29 @@ fn line(location: Location) -> Option<u32> {
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 #[schemars(rename = "Requirement")]
 pub enum RequirementName {
     Approved,
     Mergeable,
     Undiverged,
+    /// It always holds where there are policies.
+    PoliciesPassed,
 }
 
 pub fn requirements(names: &[RequirementName]) -> BTreeSet<Requirement> {
     let requirement = |name: &RequirementName| match name {
-        RequirementName::Approved => Requirement::Approved,
-        RequirementName::Mergeable => Requirement::Mergeable,
-        RequirementName::Undiverged => Requirement::Undiverged,
+        RequirementName::Approved => Some(Requirement::Approved),
+        RequirementName::Mergeable => Some(Requirement::Mergeable),
+        RequirementName::Undiverged => Some(Requirement::Undiverged),
+        RequirementName::PoliciesPassed => None,
     };
-    names.iter().map(requirement).collect()
+    names.iter().filter_map(requirement).collect()
 }
 
 /// Collects all that is wrong in one file.
 pub struct Report<'a> {
-    file: &'a str,
+    pub file: &'a str,
     problems: Vec<Problem>,
 }
 
@@ -117,6 +121,18 @@ impl<'a> Report<'a> {
         checked
     }
 
+    /// One that is written between slashes.
+    pub fn regexp(&mut self, key: &str, At { value, line }: &At<String>) -> Option<Regexp> {
+        let inner = value.trim().strip_prefix('/').and_then(|it| it.strip_suffix('/'));
+        let why = match inner.map(Regexp::new) {
+            Some(Ok(regexp)) => return Some(regexp),
+            Some(Err(why)) => why.to_string(),
+            None => "it must start and end with a slash".to_owned(),
+        };
+        self.add(*line, format!("this {key} is not valid: {why}"), "Write one such as /^main$/.");
+        None
+    }
+
     pub fn finish<T>(mut self, value: T) -> Result<T, Vec<Problem>> {
         self.problems.sort_by_key(|problem| problem.line);
         self.problems.dedup();
@@ -124,12 +140,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// `unsupported` are Atlantis's keys that this file does not take yet.
-pub fn parse<T: DeserializeOwned + Default>(
-    file: &str,
-    bytes: &[u8],
-    unsupported: &[&str],
-) -> Result<T, Vec<Problem>> {
+pub fn parse<T: DeserializeOwned + Default>(file: &str, bytes: &[u8]) -> Result<T, Vec<Problem>> {
     if bytes.len() > CONFIG_BYTES {
         return Err(vec![index::too_large(CONFIG_BYTES).at(file, None)]);
     }
@@ -150,7 +161,7 @@ pub fn parse<T: DeserializeOwned + Default>(
         Ok(parsed) => Ok(parsed.unwrap_or_default()),
         Err(error) => {
             let line = error.location().and_then(line);
-            let mut problem = explain(&error, unsupported).at(file, line);
+            let mut problem = explain(&error).at(file, line);
             // Text pasted from a web page has these, and no editor shows them.
             if let Some(index) =
                 text.lines().position(|line| line.contains('\u{a0}') && !line.contains('#'))
@@ -166,17 +177,8 @@ pub fn parse<T: DeserializeOwned + Default>(
     }
 }
 
-fn explain(error: &Error, unsupported: &[&str]) -> Problem {
+fn explain(error: &Error) -> Problem {
     match error.original_error() {
-        Error::SerdeUnknownField { field: word, .. }
-        | Error::SerdeUnknownVariant { variant: word, .. }
-            if unsupported.contains(&word.as_str()) =>
-        {
-            Problem::new(
-                format!("Atlantis's {word:?} is not supported yet"),
-                "Remove it, if you can do without what it does.",
-            )
-        }
         Error::SerdeUnknownField { field, expected, .. } => {
             Problem::new(format!("unknown key {field:?}"), suggest(field, expected))
         }

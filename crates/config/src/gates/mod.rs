@@ -3,12 +3,14 @@
 mod readers;
 mod ties;
 
+use std::collections::BTreeSet;
+
 use sluice_model::discovery::{Listed, Problem};
-use sluice_model::gates::{CrossCheck, Gates, RepoRules, Stage};
+use sluice_model::gates::{CrossCheck, Gates, RepoRules, Requirement, Stage};
 
 use self::readers::from_readers;
 use self::ties::{ByTie, Tie};
-use crate::files::{CONFIG_FILE, Declared, Settings};
+use crate::files::{Declared, Settings};
 use crate::graph::Graph;
 use crate::pattern::Globs;
 use crate::scan::{Candidate, Scan};
@@ -21,6 +23,15 @@ fn cross_check(settings: &Settings) -> Option<CrossCheck> {
         .cross_check
         .as_ref()
         .map(|flag| if flag.value { CrossCheck::Always } else { CrossCheck::Never })
+}
+
+type Requirements = BTreeSet<Requirement>;
+
+fn required(servers: &Requirements, own: &Option<Requirements>, may_replace: bool) -> Requirements {
+    match own {
+        Some(own) if may_replace => own.clone(),
+        own => servers.iter().chain(own.iter().flatten()).copied().collect(),
+    }
 }
 
 /// The gates that the default branch gives.
@@ -80,16 +91,28 @@ impl<'a> Gatekeeper<'a> {
 
     /// What an entry on the default branch asks for.
     fn written(&self, settings: &Settings) -> Gates {
-        let mut requirements = settings.requirements.clone().unwrap_or_default();
-        if settings.requirements.is_none() || !self.rules.may_override_requirements {
-            requirements.extend(&self.rules.apply_requirements);
-        }
+        let (rules, may) = (self.rules, self.rules.overrides);
         Gates {
             stage: settings
                 .stage
                 .as_ref()
                 .and_then(|it| self.default.config.stages.named(&it.value)),
-            requirements,
+            requirements: required(
+                &rules.apply_requirements,
+                &settings.requirements,
+                may.apply_requirements,
+            ),
+            plan_requirements: required(
+                &rules.plan_requirements,
+                &settings.plan_requirements,
+                may.plan_requirements,
+            ),
+            import_requirements: required(
+                &rules.import_requirements,
+                &settings.import_requirements,
+                may.import_requirements,
+            ),
+            skips_policies: may.policy_check && settings.has_policies == Some(false),
             pool: settings.pool.as_ref().map_or(&self.rules.pool, |pool| &pool.value).clone(),
             after_merge: settings.after_merge.as_ref().is_some_and(|flag| flag.value),
             cross_check: cross_check(settings).unwrap_or_default(),
@@ -221,6 +244,9 @@ impl<'a> Gatekeeper<'a> {
             let mut gates = self.with_readers(project, direct);
             gates.stage = gates.stage.max(self.own_stage(project));
             gates.requirements.extend(project.settings.requirements.iter().flatten());
+            gates.plan_requirements.extend(project.settings.plan_requirements.iter().flatten());
+            gates.import_requirements.extend(project.settings.import_requirements.iter().flatten());
+            gates.skips_policies &= project.settings.has_policies == Some(false);
             gates.protect.extend(project.settings.protect.iter().cloned());
             gates.cross_check =
                 gates.cross_check.max(cross_check(&project.settings).unwrap_or(CrossCheck::Never));
@@ -238,7 +264,7 @@ impl<'a> Gatekeeper<'a> {
         let (settings, mut warnings) = (&project.settings, Vec::new());
         let mut defer = |message: String, line| {
             let fix = "To use it sooner, merge the change to sluice.yaml on its own first.";
-            warnings.push(Problem::new(message, fix).at(CONFIG_FILE, line));
+            warnings.push(Problem::new(message, fix).at(&self.default.config.file, line));
         };
         if let Some(name) = settings.stage.as_ref().filter(|_| self.own_stage(project).is_none()) {
             let message =
@@ -275,6 +301,6 @@ impl<'a> Gatekeeper<'a> {
             format!("this repository may not use the pool {pool:?}"),
             "Have it added to allowed_pools in repos.yaml, or merge a change to an allowed pool.",
         );
-        Some(problem.at(CONFIG_FILE, line))
+        Some(problem.at(&self.default.config.file, line))
     }
 }

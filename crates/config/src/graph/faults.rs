@@ -33,7 +33,7 @@ pub fn unknown_names(scan: &Scan) -> Vec<Problem> {
         };
         let fix = fix.unwrap_or_else(|| "Write a project's name, or remove it.".to_owned());
         let message = format!("depends_on names {:?}, which is not a project", name.value);
-        Problem::new(message, fix).at(CONFIG_FILE, name.line)
+        Problem::new(message, fix).at(&scan.config.file, name.line)
     });
     problems.collect()
 }
@@ -70,7 +70,7 @@ pub fn early_groups(scan: &Scan, nodes: &[Node]) -> Vec<Problem> {
                 group.value
             );
             let fix = format!("Write {later} or more here, or put {other:?} in an earlier group.");
-            Problem::new(message, fix).at(CONFIG_FILE, group.line)
+            Problem::new(message, fix).at(&scan.config.file, group.line)
         })
     };
     scan.projects.iter().filter(lasts).filter_map(problem).take(REPORTED).collect()
@@ -87,5 +87,14 @@ pub fn unclear_read() -> Problem {
     Problem::new(
         "Sluice cannot tell which state this terraform_remote_state reads",
         format!("If it is that of a project here, name that in depends_on, in {CONFIG_FILE}."),
+    )
+}
+
+pub fn unclear_dependency() -> Problem {
+    Problem::new(
+        "Sluice cannot work out the path of an include or a dependency here",
+        format!(
+            "Write the path out, or name the projects that it needs in depends_on, in {CONFIG_FILE}."
+        ),
     )
 }

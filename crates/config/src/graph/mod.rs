@@ -10,7 +10,6 @@ use sluice_model::order::Needs;
 use sluice_model::project::SiblingRead;
 
 use self::owners::Owners;
-use crate::files::CONFIG_FILE;
 use crate::pattern::Globs;
 use crate::reads::{Read, Reads};
 use crate::scan::{Candidate, Origin, Scan};
@@ -51,15 +50,28 @@ impl<'t> Graph<'t> {
     pub fn new(scan: &Scan<'t>, globs: &Globs) -> Self {
         let (mut reads, owners, mut budget) =
             (Reads::new(scan), Owners::new(scan, globs), LINKS + 1);
+        let config_file = scan.index.spelling(&scan.config.file).unwrap_or_default();
         let mut nodes = Vec::with_capacity(scan.projects.len());
         for project in &scan.projects {
             let mut node = Node::reading(project, reads.of(project, &mut budget), &owners);
+            let module = &scan.modules[project.id.dir.as_str()];
+            if let Some(file) = module.terragrunt_file {
+                let units = module.unit.needs.iter().flat_map(|dir| owners.in_dir(dir));
+                for unit in units.take(budget) {
+                    budget -= 1;
+                    node.needs.push(Link { to: unit.at, file, line: None });
+                }
+                let is_unclear =
+                    module.unit.has_unclear_need && project.settings.depends_on.is_empty();
+                node.unclear
+                    .extend(is_unclear.then(|| faults::unclear_dependency().at(file, None)));
+            }
             for name in project.settings.depends_on.iter().take(budget) {
                 budget -= 1;
                 // What a glob's projects need may well be one of them.
                 let other = scan.named(&name.value).map(|other| other.at);
                 let other = other.filter(|at| *at != project.at || !project.is_from_glob);
-                node.needs.extend(other.map(|to| Link { to, file: CONFIG_FILE, line: name.line }));
+                node.needs.extend(other.map(|to| Link { to, file: config_file, line: name.line }));
             }
             node.needs.sort_by_key(|link| link.to);
             node.needs.dedup_by_key(|link| link.to);

@@ -15,18 +15,23 @@ pub struct Owners<'a> {
     globs: &'a Globs,
     by_likeness: HashMap<&'a str, Vec<&'a Candidate>>,
     by_local_file: HashMap<&'a str, &'a Candidate>,
+    by_guess: HashMap<&'a StateKey, &'a Candidate>,
+    units: HashMap<&'a str, Vec<&'a Candidate>>,
 }
 
 impl<'a> Owners<'a> {
     pub fn new(scan: &'a Scan, globs: &'a Globs) -> Self {
         let (mut by_likeness, mut by_local_file) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        let mut units: HashMap<_, Vec<_>> = HashMap::new();
         for project in &scan.projects {
+            units.entry(project.id.dir.as_str()).or_default().push(project);
             if let Some(likeness) = &project.state.likeness {
                 by_likeness.entry(likeness.text.as_str()).or_default().push(project);
             }
             by_local_file.extend(project.state.local_file.as_deref().map(|file| (file, project)));
         }
-        Self { scan, globs, by_likeness, by_local_file }
+        let guesses = scan.projects.iter().filter_map(|it| Some((it.state.guess.as_ref()?, it)));
+        Self { scan, globs, by_likeness, by_local_file, by_guess: guesses.collect(), units }
     }
 
     /// `None` for a state that is not of this repository's projects.
@@ -39,13 +44,21 @@ impl<'a> Owners<'a> {
             }
             Source::InBackend { place, likeness } => {
                 let key = place.as_ref().map(|place| place.key(self.scan.repo, &reader.id));
-                key.and_then(|key| self.scan.with_key(&key)).or_else(|| {
-                    let ours = likeness.as_ref()?;
-                    let [only] = self.by_likeness.get(ours.text.as_str())?[..] else { return None };
-                    (ours.is_open || only.state.likeness.as_ref()?.is_open).then_some(only)
-                })
+                key.and_then(|key| self.scan.with_key(&key).or(self.by_guess.get(&key).copied()))
+                    .or_else(|| {
+                        let ours = likeness.as_ref()?;
+                        let [only] = self.by_likeness.get(ours.text.as_str())?[..] else {
+                            return None;
+                        };
+                        (ours.is_open || only.state.likeness.as_ref()?.is_open).then_some(only)
+                    })
             }
         }
+    }
+
+    /// The projects in the directory that a Terragrunt `dependency` names.
+    pub fn in_dir(&self, dir: &str) -> impl Iterator<Item = &'a Candidate> {
+        self.units.get(dir).into_iter().flatten().copied()
     }
 
     /// The file that Sluice must put in the checkout, if `source` is a managed sibling's state.

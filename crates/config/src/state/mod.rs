@@ -7,11 +7,12 @@ use sluice_model::discovery::Problem;
 use sluice_model::engine::Engine;
 use sluice_model::project::ProjectRef;
 use sluice_model::state::StateKey;
+use sluice_model::workflow::Workflow;
 use uuid::Uuid;
 
 use self::place::{Place, Unplaced, place};
 pub use self::source::{Likeness, Source, source};
-use crate::files::{CONFIG_FILE, Settings};
+use crate::files::Settings;
 use crate::hcl::{self, Expr, Syntax};
 use crate::index::Index;
 use crate::module::Module;
@@ -26,6 +27,8 @@ pub struct State {
     /// agree on it may have one state, so a new one takes the other's gates.
     pub unscoped: Option<StateKey>,
     pub likeness: Option<Likeness>,
+    /// The key that its code names, where a workflow may choose another.
+    pub guess: Option<StateKey>,
     /// Where a `local` backend keeps it in the repository.
     pub local_file: Option<String>,
     pub problem: Option<Problem>,
@@ -52,15 +55,24 @@ pub struct Subject<'a> {
     pub id: &'a ProjectRef,
     pub module: &'a Module<'a>,
     pub settings: &'a Settings,
+    pub config_file: &'a str,
+    pub workflow: Option<&'a Workflow>,
+    /// Whether a hook, or a workflow that is not known, may add a backend.
+    pub has_scripts: bool,
     pub is_terragrunt_source: bool,
     pub may_be_terragrunt_source: bool,
 }
 
 impl Subject<'_> {
     pub fn state(&self) -> State {
-        if let Some(file) = self.module.terragrunt_file {
-            return State::refused(terragrunt_problem().at(file, None));
+        let state = self.written();
+        if !self.workflow.is_some_and(Workflow::may_move_state) {
+            return state;
         }
+        State { key: None, guess: state.key, problem: None, ..state }
+    }
+
+    fn written(&self) -> State {
         // A module has one backend, so only an override file could replace one that is in sight.
         let may_override =
             |problem: &Problem| problem.file.as_ref().is_none_or(|file| file.contains("override."));
@@ -92,7 +104,7 @@ impl Subject<'_> {
         let mut state = State { backend: block.kind.clone(), ..State::default() };
         state.problem = self.settings.managed_state.as_ref().map(|setting| {
             let message = format!("managed_state is set, but {file:?} gives the project a backend");
-            Problem::new(message, "Remove one of the two.").at(CONFIG_FILE, setting.line)
+            Problem::new(message, "Remove one of the two.").at(self.config_file, setting.line)
         });
         let Some(settings) = self.with_backend_config(&block.settings) else { return state };
         match place(&block.kind, &settings, &self.id.workspace) {
@@ -113,8 +125,9 @@ impl Subject<'_> {
     }
 
     fn managed(&self) -> State {
-        if self.is_terragrunt_source {
-            return State::refused(terragrunt_problem().at(&self.id.dir, None));
+        let may_be_given_one = self.has_scripts && self.settings.managed_state.is_none();
+        if self.is_terragrunt_source || self.workflow.is_some() || may_be_given_one {
+            return State::unknown();
         }
         if self.may_be_terragrunt_source && self.settings.managed_state.is_none() {
             let problem = Problem::new(
@@ -128,7 +141,7 @@ impl Subject<'_> {
                 format!("backend_config is set, but {:?} has no backend block", self.id.dir),
                 "Add the block, or remove backend_config to get managed state.",
             );
-            return State::refused(problem.at(CONFIG_FILE, item.line));
+            return State::refused(problem.at(self.config_file, item.line));
         }
         let dir = self.settings.managed_state.as_ref().map_or(&self.id.dir, |dir| &dir.value);
         let key = StateKey::managed(self.repo, dir, &self.id.workspace);
@@ -154,13 +167,6 @@ impl Subject<'_> {
         }
         Some(Expr::Object(fields))
     }
-}
-
-fn terragrunt_problem() -> Problem {
-    Problem::new(
-        "Terragrunt runs this directory, and Terragrunt is not supported yet",
-        "Leave it out with autodiscover.ignore_paths, or remove it from projects, in sluice.yaml.",
-    )
 }
 
 fn checkout_problem(path: &str) -> Problem {

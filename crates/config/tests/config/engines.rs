@@ -65,7 +65,8 @@ fn assert_keys_agree(program: &str) {
         write("a_override.tf", overriding);
         write("b.hcl", &format!("address = \"{store}/from-file\"\n"));
         write("sluice.yaml", &format!("projects: [{{dir: ., backend_config: {backend_config}}}]"));
-        let checked = check(&DirTree::open(dir.path()).unwrap(), &RepoRules::default()).unwrap();
+        let checked =
+            check(&DirTree::open(dir.path()).unwrap(), &RepoRules::default(), "main").unwrap();
         let project = &checked.projects[0].project;
 
         let init = Command::new(Path::new(&tools).join(program))

@@ -69,8 +69,8 @@ fn a_path_that_is_partly_computed_is_followed_as_far_as_it_is_known() {
 fn managed_state_is_not_given_where_a_state_may_be_elsewhere() {
     let hidden = "terraform {\n  source = \"${get_parent_terragrunt_dir()}/../stacks//vpc\"\n}\n";
     let terragrunt = repo(&[("live/vpc/terragrunt.hcl", hidden), ("stacks/vpc/main.tf", PLAIN)]);
-    let found = terragrunt.mr(|repo| repo.with("stacks/vpc/more.tf", "")).found("stacks/vpc");
-    assert_says(&found.problem.unwrap(), "Terragrunt");
+    let found = terragrunt.mr(|repo| repo.with("stacks/vpc/more.tf", "")).run().found;
+    assert!(!found.is_empty() && found.iter().all(|it| it.project.state.is_none()));
 
     let workspaces =
         repo(&[("app/main.tf", PLAIN), ("app/terraform.tfstate.d/prod/terraform.tfstate", "{}")]);

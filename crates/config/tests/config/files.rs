@@ -4,8 +4,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use sluice_config::{ServerConfig, check, repo_schema, server_schema};
-use sluice_model::gates::RepoRules;
 use sluice_model::gates::Requirement::Approved;
+use sluice_model::gates::{Overrides, RepoRules};
 
 use crate::support::*;
 
@@ -39,7 +39,7 @@ fn a_mistake_in_a_project_names_its_line_and_the_fix() {
         ("depends_on: ['']", "is empty"),
         ("execution_order_group: first", "invalid"),
         ("apply_after_merge: maybe", "invalid"),
-        ("workflow: x", "not supported yet"),
+        ("branch: main", "slash"),
         ("stage:\u{a0}dev", "no-break space"),
         ("apply_requirements: [aproved]", "Did you mean \"approved\"?"),
         ("apply_requirements: approved", "write a list as [a, b]"),
@@ -72,8 +72,7 @@ fn a_mistake_in_a_project_names_its_line_and_the_fix() {
 #[test]
 fn other_mistakes_are_named_too() {
     for (yaml, words) in [
-        ("version: 2", "version 2 is not known"),
-        ("parallel_plan: true", "not supported yet"),
+        ("version: 4", "version 4 is not known"),
         ("stages: [a, a]", "listed twice"),
         ("projects: [{name: x}]", "has no \"dir\""),
         ("projects: [{dir: ''}]", "is empty"),
@@ -90,7 +89,7 @@ fn other_mistakes_are_named_too() {
         assert_says(&app().config(yaml).error(), words);
     }
     let several = app().config("version: 9\nprojects:\n- {dir: app, stage: x}");
-    assert_eq!(check(&several, &RepoRules::default()).unwrap_err().len(), 2);
+    assert_eq!(check(&several, &RepoRules::default(), "main").unwrap_err().len(), 2);
     let escaping =
         app().link("app/up", "../..").config("projects: [{dir: app, var_files: [up/x]}]");
     assert_says(&escaping.error(), "out of the repository");
@@ -99,9 +98,7 @@ fn other_mistakes_are_named_too() {
 #[test]
 fn files_that_are_not_read_say_so() {
     assert_says(&app().with("sluice.yml", "").error(), "Rename it to sluice.yaml");
-    let atlantis = app().with("atlantis.yaml", "version: 3");
-    assert_says(&atlantis.mr(|same| same).run().warnings[0], "atlantis.yaml: Sluice does not read");
-    assert_eq!(atlantis.config("").checked().warnings, []);
+    assert_says(&app().with("atlantis.yml", "").error(), "Rename it to atlantis.yaml");
 }
 
 #[test]
@@ -129,7 +126,7 @@ fn a_later_entry_inherits_what_it_omits_and_clears_what_it_empties() {
     let config = ServerConfig::parse("repos.yaml", yaml.as_bytes()).unwrap();
     let all = RepoRules {
         apply_requirements: [Approved].into(),
-        may_override_requirements: true,
+        overrides: Overrides { apply_requirements: true, ..Overrides::default() },
         apply_branches: strings(&["release/*"]),
         ..RepoRules::default()
     };
@@ -140,7 +137,7 @@ fn a_later_entry_inherits_what_it_omits_and_clears_what_it_empties() {
     assert_eq!(config.rules_for("h/acme/sandbox/deep"), acme);
     let sandbox = RepoRules {
         apply_requirements: [].into(),
-        may_override_requirements: false,
+        overrides: Overrides { apply_requirements: false, ..Overrides::default() },
         allowed_pools: Some(vec![]),
         ..acme
     };
@@ -155,8 +152,8 @@ fn a_mistake_in_the_server_file_names_its_line() {
         ("{id: 'https://h/a/b'}", "can match no repository"),
         ("{id: acme/infra}", "can match no repository"),
         ("{id: '*', allow_fork: true}", "Did you mean \"allow_forks\"?"),
-        ("{id: '*', workflow: x}", "not supported yet"),
-        ("{id: '*', allowed_overrides: [workflow]}", "not supported yet"),
+        ("{id: '*', workflow: x}", "is not defined"),
+        ("{id: '*', allowed_overrides: [workflwo]}", "Did you mean \"workflow\"?"),
         ("{id: '*', allowed_pools: ['a b']}", "not a valid pool name"),
     ] {
         let errors =

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use proptest::{collection, option};
 use sluice_config::check;
 use sluice_model::gates::Requirement::{Approved, Mergeable, Undiverged};
-use sluice_model::gates::{Gates, RepoRules, Stage};
+use sluice_model::gates::{Gates, Overrides, RepoRules, Stage};
 
 use crate::support::*;
 
@@ -103,7 +103,7 @@ fn only_the_default_branch_can_waive_the_servers_requirements_and_only_if_allowe
     let edit = guarded().mr(|repo| repo.with("dev/x.tf", "")).rules(&rules);
     assert_eq!(edit.found("dev").gates.requirements, [Mergeable].into());
 
-    rules.may_override_requirements = true;
+    rules.overrides.apply_requirements = true;
     assert_eq!(edit.rules(&rules).found("dev").gates.requirements, [].into());
     for name in ["dev", "other"] {
         let yaml = format!("projects: [{{dir: new, name: {name}, apply_requirements: []}}]");
@@ -120,7 +120,7 @@ fn a_pool_that_is_not_allowed_is_a_problem() {
         .rules(&rules);
     assert_says(&mr.found("prod").problem.unwrap(), "may not use the pool \"vault\"");
     assert_says(&mr.found("dev").problem.unwrap(), "may not use the pool \"x\"");
-    let checked = check(&guarded(), &rules).unwrap();
+    let checked = check(&guarded(), &rules, "main").unwrap();
     assert_eq!(checked.projects.iter().filter(|project| project.problem.is_some()).count(), 2);
 }
 
@@ -182,7 +182,7 @@ fn any_repo() -> impl Strategy<Value = Repo> {
                 entries.join(",")
             ))
         })
-        .prop_filter("valid", |repo| check(repo, &RepoRules::default()).is_ok())
+        .prop_filter("valid", |repo| check(repo, &RepoRules::default(), "main").is_ok())
 }
 
 #[test]
@@ -194,9 +194,15 @@ fn no_merged_tree_loosens_gates() {
         (any_repo(), any_repo(), subsequence(vec![Approved, Mergeable], 0..=2), any::<bool>());
     let outcome = runner.run(&cases, |(default, merged, required, may_override_requirements)| {
         let apply_requirements = required.into_iter().collect();
-        let rules =
-            RepoRules { apply_requirements, may_override_requirements, ..RepoRules::default() };
-        let known = check(&default, &rules).unwrap().projects;
+        let rules = RepoRules {
+            apply_requirements,
+            overrides: Overrides {
+                apply_requirements: may_override_requirements,
+                ..Overrides::default()
+            },
+            ..RepoRules::default()
+        };
+        let known = check(&default, &rules, "main").unwrap().projects;
         let mr =
             DIRS.iter().fold(default.mr(|_| merged).rules(&rules), |mr, dir| mr.select(dir, None));
         for found in mr.run().found {

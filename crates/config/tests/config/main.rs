@@ -1,4 +1,5 @@
 mod affected;
+mod atlantis;
 mod backends;
 mod dependencies;
 mod engines;

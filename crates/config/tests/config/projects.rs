@@ -185,6 +185,6 @@ fn a_directory_on_disk_is_read_without_following_links_or_opening_pipes() {
     assert_eq!(paths, ["app/main.tf", "out"]);
     assert_eq!(tree.read("out").unwrap(), b"../outside");
     assert!(tree.read("out/main.tf").is_err() && tree.read("app/pipe.tf").is_err());
-    assert_eq!(check(&tree, &RepoRules::default()).unwrap().projects.len(), 1);
+    assert_eq!(check(&tree, &RepoRules::default(), "main").unwrap().projects.len(), 1);
     assert!(DirTree::open(&root.join("app/main.tf")).is_err());
 }

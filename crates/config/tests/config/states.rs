@@ -114,16 +114,6 @@ fn projects_that_would_lose_or_mistake_their_state_cannot_run() {
         repo(&[("main.tf", &s3("k"))]).config(&entry("var_files: [x]")),
         "\"x\" does not exist",
     );
-
-    let terragrunt = repo(&[
-        ("live/terragrunt.hcl", ""),
-        ("live/a/terragrunt.hcl", "terraform {\n source = \"${get_repo_root()}/stacks//a\"\n}\n"),
-        ("stacks/a/main.tf", PROVIDER),
-    ]);
-    assert_eq!(terragrunt.names(), ["live/a"]);
-    refused(terragrunt.clone(), "Terragrunt is not supported yet");
-    refused(terragrunt.config("projects: [{dir: stacks/a}]"), "Terragrunt is not supported yet");
-    refused(repo(&[("main.tf", PLAIN), ("terragrunt.hcl", "")]), "Terragrunt is not supported yet");
 }
 
 #[test]

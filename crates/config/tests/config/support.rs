@@ -84,7 +84,7 @@ impl Repo {
     }
 
     pub fn checked(&self) -> Checked {
-        check(self, &RepoRules::default()).unwrap()
+        check(self, &RepoRules::default(), "main").unwrap()
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -92,7 +92,7 @@ impl Repo {
     }
 
     pub fn error(&self) -> Problem {
-        check(self, &RepoRules::default()).unwrap_err().remove(0)
+        check(self, &RepoRules::default(), "main").unwrap_err().remove(0)
     }
 
     /// The projects that a change to `path` alone affects.
@@ -135,7 +135,11 @@ impl Mr {
 
     pub fn select(mut self, dir: &str, workspace: Option<&str>) -> Self {
         let workspace = workspace.map(Into::into);
-        self.request.selectors.push(Selector { names: vec![], dir: Some(dir.into()), workspace });
+        self.request.selectors.push(Selector {
+            dir: Some(dir.into()),
+            workspace,
+            ..Selector::default()
+        });
         self
     }
 

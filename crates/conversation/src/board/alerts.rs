@@ -5,7 +5,7 @@ use sluice_model::run::Outcome;
 use sluice_model::text::count;
 
 use super::Board;
-use crate::markup::{code, name, prose};
+use crate::markup::{code, name, name_list, prose};
 use crate::record::{Entry, Interruption, Orphaned, Phase};
 use crate::wording;
 
@@ -50,6 +50,7 @@ impl Board<'_> {
             .chain(
                 self.talk.tests.iter().filter_map(|(name, it)| self.test_alert(name, it, room / 4)),
             )
+            .chain(unsaved(entries))
             .chain(self.switchover_alerts(entries))
             .chain(orphaned)
             .chain(refusal)
@@ -143,6 +144,16 @@ impl Board<'_> {
             ),
         )
     }
+}
+
+fn unsaved(entries: &[&Entry]) -> Option<String> {
+    let is_unsaved =
+        |it: &&&Entry| matches!(&it.phase, Phase::Planned(plan) if it.applies_unsaved(plan));
+    let names = name_list(entries.iter().filter(is_unsaved).map(|it| it.name()));
+    let warning = format!(
+        "**An apply of {names} may do something else than what is shown here**, since the workflow applies no saved plan."
+    );
+    (!names.is_empty()).then(|| alert("WARNING", &warning))
 }
 
 fn orphaned(project: &Orphaned) -> String {

@@ -21,7 +21,7 @@ const MAX_OPEN: usize = 3;
 pub(super) fn run_of(entry: &Entry) -> Option<Uuid> {
     match &entry.phase {
         Phase::PlanFailed { run } | Phase::ApplyFailed { run } => Some(*run),
-        Phase::Unchanged(plan) if !plan.reviewed.has_findings => None,
+        Phase::Unchanged(plan) if !plan.reviewed.has_findings && !plan.has_printed => None,
         phase => phase.plan().map(|plan| plan.run),
     }
 }
@@ -72,7 +72,7 @@ impl Board<'_> {
                 (Phase::PlanFailed { .. }, Some(Outcome::Failed(why))) => {
                     ("the plan failed".to_owned(), wording::failure(why, room))
                 }
-                (Phase::Unchanged(_), _) => return None,
+                (Phase::Unchanged(plan), _) if !plan.has_printed => return None,
                 (_, Some(Outcome::Tried(dry_run))) => operations::fold(entry, dry_run, room),
                 (_, Some(Outcome::Rehearsed(rehearsal))) => differences::fold(rehearsal, room)?,
                 (_, Some(outcome)) if self.talk.route_of(entry).is_some() => {
@@ -125,10 +125,15 @@ fn diff_apart(summary: &PlanSummary, reshaped: &BTreeSet<String>, room: usize) -
     let outputs =
         (!summary.outputs.is_empty()).then(|| format!("  # outputs\n{}", summary.outputs));
     let changes = join(&mut resources(false).chain(outputs.as_deref()));
-    let mut text = if changes.is_empty() { String::new() } else { block("diff", &changes, room) };
+    let mut text = if changes.is_empty() {
+        String::new()
+    } else {
+        block("diff", &changes, room - summary.printed.len().min(room / 3))
+    };
     for (title, diffs) in [
         ("Changed in type or shape alone", join(&mut resources(true))),
         ("Changed outside the code", join(&mut summary.drift.iter().map(|it| it.diff.as_str()))),
+        ("Its workflow printed", summary.printed.trim().to_owned()),
     ] {
         let room = room.saturating_sub(text.len() + 40);
         if !diffs.is_empty() && room > 200 {

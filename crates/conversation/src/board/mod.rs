@@ -96,7 +96,9 @@ fn is_trouble(phase: &Phase) -> bool {
 
 impl Board<'_> {
     pub fn render(&self) -> String {
-        let limit = self.forge.comment_limit();
+        // Another name for the commands may be longer.
+        let spare = if self.talk.habits.command_name.is_some() { 5_000 } else { 0 };
+        let limit = self.forge.comment_limit() - spare;
         let entries = by_importance(self.talk);
         let mut text = format!("{MARKER}\n### {}\n\n{}\n\n", self.headline(), self.totals());
         text += &self.findings(&entries, limit / 4);
@@ -106,7 +108,7 @@ impl Board<'_> {
         let room = |text: &str| limit.saturating_sub(text.len() + ending.len() + footer.len());
         text += &self.table(&entries, room(&text) * 9 / 10);
         let details = self.details(&entries[..entries.len().min(MAX_DETAILS)], room(&text));
-        text + &ending + &details + &footer
+        self.talk.in_own_words(text + &ending + &details + &footer)
     }
 
     fn log_link(&self, run: Uuid) -> String {
@@ -209,7 +211,7 @@ impl Board<'_> {
         if !to_do.is_empty() {
             parts.push(format!("**{}**", wording::changes(&to_do)));
         }
-        if !done.is_empty() {
+        if !(Changes { unread: 0, ..done }).is_empty() {
             let Changes { add, change, destroy, .. } = done;
             parts.push(format!("**{add} added, {change} changed, {destroy} destroyed**"));
         }

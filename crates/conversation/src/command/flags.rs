@@ -1,5 +1,6 @@
 //! A command's flags, and the arguments that it may hand to the engine.
 
+use sluice_model::forge::MergeMethod;
 use sluice_model::project::{Selector, WORKSPACE_RULE, clean_path, is_valid_workspace};
 
 use sluice_model::text::shorten;
@@ -24,6 +25,7 @@ pub fn parse(verb: Verb, words: &[String]) -> Result<Command, String> {
         destroys: Vec::new(),
         policy_set: None,
         clears_approval: false,
+        merge_wish: Default::default(),
     };
     let (mut words, mut operands) = (words.iter(), Vec::new());
     while let Some(word) = words.next() {
@@ -65,13 +67,23 @@ pub fn parse(verb: Verb, words: &[String]) -> Result<Command, String> {
             "--clear-policy-approval" if verb == Verb::ApprovePolicies && attached.is_none() => {
                 command.clears_approval = true;
             }
+            "--auto-merge-disabled" if verb == Verb::Apply => {
+                command.merge_wish.is_off = attached != Some("false")
+            }
+            "--auto-merge-method" if verb == Verb::Apply => {
+                let method = MergeMethod::named(value()?)
+                    .ok_or("A merge's method is `merge`, `rebase` or `squash`.")?;
+                command.merge_wish.method = Some(method);
+            }
+            // The log is always there.
+            "--verbose" => {}
             "-h" | "--help" => return Ok(Command { verb: Verb::Help, ..command }),
             "--" => command.args = engine_args(verb, words.by_ref())?,
             _ if verb.takes_operands() && !word.starts_with('-') => operands.push(word.clone()),
             _ => return Err(unexpected(verb, word, flag)),
         }
     }
-    let Selector { names, dir, workspace } = &command.selector;
+    let Selector { names, dir, workspace, .. } = &command.selector;
     if !names.is_empty() && (dir.is_some() || workspace.is_some()) {
         return Err("`-p` names a project in full, so leave out `-d` and `-w`.".to_owned());
     }

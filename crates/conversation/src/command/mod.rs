@@ -1,13 +1,17 @@
 //! Telling commands from the rest of a conversation.
 
+mod dialect;
 mod flags;
 mod operands;
 #[cfg(test)]
 mod tests;
 mod words;
 
+pub use dialect::{complete, renamed, typed_regexp};
 pub use flags::{is_partial, sets_variables};
 use serde::{Deserialize, Serialize};
+use sluice_model::forge::MergeMethod;
+use sluice_model::habits::Habits;
 use sluice_model::operation::Operation;
 use sluice_model::project::Selector;
 pub use words::quote;
@@ -39,10 +43,11 @@ pub enum Verb {
     HandOver,
     Test,
     ApprovePolicies,
+    Version,
 }
 
 impl Verb {
-    const TYPED: [Self; 16] = [
+    const TYPED: [Self; 17] = [
         Self::Plan,
         Self::Apply,
         Self::Unlock,
@@ -59,6 +64,7 @@ impl Verb {
         Self::HandOver,
         Self::Test,
         Self::ApprovePolicies,
+        Self::Version,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -80,6 +86,7 @@ impl Verb {
             Self::HandOver => "handover",
             Self::Test => "test",
             Self::ApprovePolicies => "approve_policies",
+            Self::Version => "version",
         }
     }
 
@@ -120,6 +127,14 @@ pub struct Command {
     /// These two are for `approve_policies`.
     pub policy_set: Option<String>,
     pub clears_approval: bool,
+    /// For an `apply`.
+    pub merge_wish: MergeWish,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MergeWish {
+    pub is_off: bool,
+    pub method: Option<MergeMethod>,
 }
 
 /// What a comment asks of Sluice: a command, or a hint for one that went wrong. A hint is plain
@@ -127,13 +142,29 @@ pub struct Command {
 pub type Request = Result<Command, String>;
 
 /// `None` for a comment that is not meant for Sluice. `bot` is the bot's login.
-pub fn parse(comment: &str, bot: &str) -> Option<Request> {
+pub fn parse(comment: &str, bot: &str, habits: &Habits) -> Option<Request> {
     let text = unwrap_code(comment);
     let (line, more) = text.split_once('\n').unwrap_or((text, ""));
     let (first, rest) = first_word(line);
-    if !is_address(first, bot) {
-        return if more.is_empty() { parse_unaddressed(line) } else { None };
-    }
+    let is_sluice = first.eq_ignore_ascii_case("sluice");
+    let request = match &habits.command_name {
+        _ if is_sluice || is_mention(first, bot) => parse_addressed(rest, more),
+        Some(name) if first.eq_ignore_ascii_case(name) => parse_addressed(rest, more),
+        _ if !more.is_empty() => None,
+        // "run tests first" is prose.
+        Some(_) if first.eq_ignore_ascii_case("run") => Verb::leading(rest)
+            .filter(|(verb, it)| looks_like_flags(it) || verb.takes_operands())
+            .and_then(|_| parse_addressed(rest, "")),
+        // Several servers may share a repository, each under its own name.
+        Some(name) => hint_for_misaddressed(line, name),
+        None => parse_unaddressed(line),
+    };
+    let is_atlantis = habits.command_name.is_some() && !is_sluice;
+    Some(request?.and_then(|command| dialect::interpret(command, habits, is_atlantis)))
+}
+
+/// `rest` follows the name, and `more` follows the first line.
+fn parse_addressed(rest: &str, more: &str) -> Option<Request> {
     let (verb, (word, rest)) = (Verb::leading(rest), first_word(rest));
     match verb {
         Some(_) if !more.is_empty() => {
@@ -159,15 +190,15 @@ pub fn parse(comment: &str, bot: &str) -> Option<Request> {
 }
 
 /// Whether a comment is worth keeping until the bot's login is known.
-pub fn may_be_request(comment: &str) -> bool {
+pub fn may_be_request(comment: &str, habits: &Habits) -> bool {
     let mentioned = first_word(unwrap_code(comment)).0.strip_prefix('@');
-    parse(comment, mentioned.unwrap_or_default()).is_some()
+    parse(comment, mentioned.unwrap_or_default(), habits).is_some()
 }
 
 fn parse_unaddressed(line: &str) -> Option<Request> {
     match Verb::leading(line) {
         // On its own, each of these is a word that people say.
-        Some((Verb::Test | Verb::HandOver | Verb::Import, "")) => return None,
+        Some((Verb::Test | Verb::HandOver | Verb::Import | Verb::Version, "")) => return None,
         Some((verb, flags)) if looks_like_flags(flags) => return Some(parse_flags(verb, flags)),
         Some((verb, operands)) if verb.takes_operands() => {
             return parse_flags(verb, operands).ok().map(Ok);
@@ -183,9 +214,17 @@ fn parse_unaddressed(line: &str) -> Option<Request> {
             .filter(|_| !REAL_WORDS.contains(&first.to_lowercase().as_str()))
             .map(|verb| Err(did_you_mean(verb, rest)));
     }
+    hint_for_misaddressed(line, "sluice")
+}
+
+fn hint_for_misaddressed(line: &str, name: &str) -> Option<Request> {
+    let (first, rest) = first_word(line);
     let first = first.to_lowercase();
+    // `atlantis2` is another server, and no typo.
+    let is_other_server = first.starts_with(name) || name.starts_with(&first);
     let meant_us = ["terraform", "tofu", "opentofu"].contains(&first.as_str())
-        || strsim::damerau_levenshtein(&first, "sluice") <= 2;
+        || (strsim::damerau_levenshtein(&first, name) <= 2
+            && (name == "sluice" || !is_other_server));
     let (verb, flags) = Verb::leading(rest).filter(|_| meant_us)?;
     let is_command =
         looks_like_flags(flags) || (verb.takes_operands() && parse_flags(verb, flags).is_ok());
@@ -235,12 +274,12 @@ fn first_word(text: &str) -> (&str, &str) {
     (&word[..word.floor_char_boundary(300)], rest.trim_start())
 }
 
-fn is_address(word: &str, bot: &str) -> bool {
+fn is_mention(word: &str, bot: &str) -> bool {
     // People mention a GitHub App without its `[bot]`.
     let is_bot = |name: &str| {
         [bot, bot.trim_end_matches("[bot]")].iter().any(|login| login.eq_ignore_ascii_case(name))
     };
-    word.eq_ignore_ascii_case("sluice") || word.strip_prefix('@').is_some_and(is_bot)
+    word.strip_prefix('@').is_some_and(is_bot)
 }
 
 /// Whether `text` is empty or starts with a flag, unlike the dash of "plan - looks fine".

@@ -3,6 +3,10 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+fn parse(text: &str, bot: &str) -> Option<Request> {
+    super::parse(text, bot, &Habits::default())
+}
+
 fn command(text: &str) -> Command {
     parse(text, "infra[bot]").expect("a request").expect("a command")
 }

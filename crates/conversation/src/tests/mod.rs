@@ -2,6 +2,7 @@
 
 mod board;
 mod flows;
+mod habits;
 mod order;
 mod random;
 mod scrutiny;
@@ -51,6 +52,7 @@ fn found(name: &str) -> Found {
             watch: Default::default(),
             reads: Vec::new(),
             writing_key: None,
+            customs: Default::default(),
         },
         gates: Default::default(),
         autoplan: true,
@@ -140,6 +142,9 @@ impl Stage {
             default_branch: "main".into(),
             created_at: NOW,
             merged_at: None,
+            labels: Default::default(),
+            source_repo: None,
+            author_teams: Default::default(),
         };
         let world = World {
             me: Uuid::max(),
@@ -151,7 +156,7 @@ impl Stage {
             plans: HashMap::new(),
             states: HashMap::new(),
         };
-        let talk = Conversation::new(mr, NOW);
+        let talk = Conversation::new(mr, NOW, Default::default());
         let mut stage =
             Self { talk, world, queue: Vec::new(), outcomes: HashMap::new(), messages: Vec::new() };
         stage.change(|_| {});
@@ -221,7 +226,8 @@ impl Stage {
             comment: 1,
             author: User { id: 2, login: "admin".into() },
             role: Role::Admin,
-            request: command::parse(comment, "bot").unwrap(),
+            request: command::parse(comment, "bot", &self.world.rules.habits).unwrap(),
+            teams: Default::default(),
             written_at: NOW,
             arrived_at: NOW,
             checks: Some(CHECKS),
@@ -275,7 +281,7 @@ impl Stage {
     fn is_green(&self) -> bool {
         let last = self.messages.iter().rev().find_map(|message| match message {
             Message::Status(status) | Message::FirstStatus(status)
-                if status.name == APPLY_STATUS =>
+                if status.name == "sluice/apply" =>
             {
                 Some(status)
             }

@@ -35,6 +35,7 @@ fn set(owners: &[&str], approve_count: usize) -> PolicySet {
         name: "tags".into(),
         digest: "1".into(),
         owners,
+        teams: Default::default(),
         approve_count,
         prevent_self_approve: true,
     }

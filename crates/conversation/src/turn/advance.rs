@@ -97,6 +97,9 @@ impl Turn<'_> {
         let Some(source) = self.talk.discovery.last.as_ref().map(|s| s.source.clone()) else {
             return;
         };
+        if !self.judge_plan_requirements() {
+            return;
+        }
         for entry in self.talk.entries.values_mut().filter(|e| is_pending(e) && !e.located) {
             let run = Uuid::now_v7();
             let task = Task::Locate(entry.task(&source));
@@ -195,7 +198,7 @@ impl Turn<'_> {
             purpose: self.purpose(entry),
             scrutiny: Scrutiny {
                 protection: self.protection(entry),
-                has_policies: !self.world.rules.policy_sets.is_empty(),
+                has_policies: !self.policy_sets(entry.name()).is_empty(),
                 previous: entry.previous.filter(|_| !is_partial(&entry.args)),
                 providers: facts.map(|facts| facts.providers.clone()).unwrap_or_default(),
             },

@@ -1,6 +1,6 @@
 //! The `apply` command: which plans it may take.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use sluice_model::Time;
 use sluice_model::forge::{Mergeability, MrState};
@@ -9,7 +9,7 @@ use sluice_model::project::Selector;
 use sluice_model::run::RunKind;
 use uuid::Uuid;
 
-use super::io::{Checks, Order};
+use super::io::{Audited, Checks, Order};
 use super::orders::Answer;
 use super::{Turn, waiting_run};
 use crate::command::Command;
@@ -19,10 +19,13 @@ use crate::wording;
 
 /// A command or a merge that asks for applies.
 pub(super) struct Sanction<'a> {
-    pub at: Time,
+    /// `None` for an errand, which applies plans that nobody has seen.
+    pub at: Option<Time>,
     pub checks: Option<&'a Checks>,
     /// The protected addresses that it names.
     pub destroys: &'a [String],
+    /// The code is its target branch's, so there is no review to wait for.
+    pub is_merged_code: bool,
 }
 
 pub(super) struct Verdict {
@@ -41,7 +44,12 @@ impl Turn<'_> {
         self.newsworthy = true;
         let is_bare = *selector == Selector::default();
         self.check_switchover(is_bare)?;
-        let sanction = Sanction { at: order.arrived_at, checks: order.checks.as_ref(), destroys };
+        let sanction = Sanction {
+            at: Some(order.arrived_at),
+            checks: order.checks.as_ref(),
+            destroys,
+            is_merged_code: false,
+        };
         let Verdict { accepted, left_out } = self.judge(
             |entry| selector.matches(&entry.project.id),
             !selector.is_explicit(),
@@ -59,6 +67,7 @@ impl Turn<'_> {
             self.reply(format!("**Applying {applying}, but not the rest.**\n{left_out}"));
         }
         self.accept_plans(&accepted);
+        self.talk.merge_wish = command.merge_wish;
         Ok(format!("accepted for {applying}."))
     }
 
@@ -124,10 +133,21 @@ impl Turn<'_> {
     }
 
     pub(super) fn accept_plans(&mut self, names: &[String]) {
+        let by = self.talk.commander().to_owned();
         for name in names {
             if let Some(entry) = self.talk.entries.get_mut(name)
                 && let Phase::Planned(plan) = &entry.phase
             {
+                if entry.applies_unsaved(plan) {
+                    let (action, detail) =
+                        ("apply without a saved plan", name_list([name.as_str()]));
+                    self.effects.audit.push(Audited {
+                        by: by.clone(),
+                        action,
+                        detail,
+                        reason: None,
+                    });
+                }
                 let run = Uuid::now_v7();
                 entry.phase = Phase::Accepted { plan: plan.clone(), run };
                 self.effects.runs.push(waiting_run(run, RunKind::Apply, entry, &self.talk.mr.head));
@@ -157,7 +177,10 @@ impl Turn<'_> {
                 "OpenTofu does not confirm its plan. Sluice's comment says why.".to_owned(),
             );
         }
-        if entry.applies_after_merge() && self.talk.is_open() {
+        if entry.applies_unsaved(plan) && !self.world.rules.allow_unsaved_plans {
+            return Some(wording::UNSAVED.to_owned());
+        }
+        if entry.applies_after_merge() && self.talk.is_open() && !sanction.is_merged_code {
             return Some("it is applied after the merge. Merge this to apply it.".to_owned());
         }
         let in_plan = self
@@ -167,7 +190,9 @@ impl Turn<'_> {
         if in_plan.is_some() {
             return in_plan;
         }
-        if sanction.checks.is_some() && !self.world.was_shown(plan.run, sanction.at) {
+        if sanction.checks.is_some()
+            && sanction.at.is_some_and(|at| !self.world.was_shown(plan.run, at))
+        {
             return Some(
                 "its plan is newer than the command. Read it, then comment `sluice apply` again."
                     .to_owned(),
@@ -177,7 +202,8 @@ impl Turn<'_> {
         if holder != Some(self.world.me) {
             return Some(format!("this merge request does not hold its lock. {again}"));
         }
-        let unmet = self.unmet_requirements(entry, sanction.checks);
+        let unmet =
+            self.unmet_requirements(entry, sanction.checks).filter(|_| !sanction.is_merged_code);
         unmet.or_else(|| self.obstacle_in_protection(entry, plan, sanction.destroys))
     }
 
@@ -194,9 +220,17 @@ impl Turn<'_> {
                 "its gates cannot be read until the error in Sluice's comment is fixed.".to_owned(),
             );
         }
-        let requirements = self.current_requirements(entry).into_iter();
+        self.unmet_among(&self.current_requirements(entry), entry, checks)
+    }
+
+    pub(super) fn unmet_among(
+        &self,
+        requirements: &BTreeSet<Requirement>,
+        entry: &Entry,
+        checks: &Checks,
+    ) -> Option<String> {
         let unmet: Vec<_> =
-            requirements.filter_map(|need| self.unmet(need, entry, checks)).collect();
+            requirements.iter().filter_map(|need| self.unmet(*need, entry, checks)).collect();
         (!unmet.is_empty()).then(|| unmet.join(" And "))
     }
 

@@ -59,11 +59,16 @@ impl Turn<'_> {
                         .chain(self.talk.entries.values().map(|entry| &entry.operation))
                         .any(|operation| *operation == Some(Operation::Encrypt)),
                 is_for_drift: false,
+                branch: Some(self.talk.mr.target_branch.clone()),
             },
             is_merged: !self.talk.is_open(),
         };
         let id = Uuid::now_v7();
-        self.effects.runs.push(NewRun::apart(id, &self.world.rules.pool, Task::Discover(task)));
+        self.effects.runs.push(NewRun::apart(
+            id,
+            &self.world.rules.pool,
+            Task::Discover(Box::new(task)),
+        ));
         self.talk.discovery.running = Some((id, orders));
     }
 
@@ -82,10 +87,13 @@ impl Turn<'_> {
         };
         let Discovered { base, gates_blob, changes_code, discovery } = *discovered;
         self.talk.discovery.failed = None;
+        self.talk.plan_checks = None;
         self.just_discovered = true;
 
         let mut orders = orders.to_vec();
-        orders.retain(|order| self.names_one_project(order, &discovery));
+        orders.retain(|order| {
+            self.names_one_project(order, &discovery) && self.has_allowed_prefix(order, &discovery)
+        });
         let accepted = self.talk.names(Phase::is_applying).len();
         let mut old = std::mem::take(&mut self.talk.entries);
         let mut warnings = discovery.warnings.clone();
@@ -114,6 +122,7 @@ impl Turn<'_> {
             gates_blob,
             changes_code,
             automerge: discovery.automerge,
+            deletes_branch: discovery.deletes_branch,
             warnings,
             orphaned: self.orphaned(&discovery),
             needs: discovery.needs,
@@ -137,7 +146,9 @@ impl Turn<'_> {
         let order = orders.iter().rfind(|order| {
             order.selector.matches(id)
                 && !order.except.iter().any(|except| except.matches(id))
-                && (order.selector.is_explicit() || concerned || was_active)
+                && ((order.selector.is_explicit() && self.reaches_unchanged())
+                    || concerned
+                    || was_active)
         });
         if order.is_none() && !concerned && !was_active {
             return None;
@@ -207,6 +218,10 @@ impl Turn<'_> {
         Some(entry)
     }
 
+    fn reaches_unchanged(&self) -> bool {
+        !self.talk.habits.plans_only_changes || self.talk.errand.is_some()
+    }
+
     fn answer_if_unmatched(&mut self, order: &PlanOrder, discovery: &Discovery) {
         let selector = &order.selector;
         let matches_any =
@@ -216,6 +231,14 @@ impl Turn<'_> {
             && (unknown.is_some() || (!matches_any && *selector != Default::default()))
         {
             let verb = order.operation.as_ref().map_or("plan", Operation::verb);
+            if !self.reaches_unchanged()
+                && discovery.found.iter().any(|it| selector.matches(&it.project.id))
+            {
+                return self.reply(wording::refused(
+                    verb,
+                    "The operator lets a merge request plan only what it changes.",
+                ));
+            }
             self.reply(wording::no_such_project(verb, selector, unknown, &discovery.names));
         }
     }

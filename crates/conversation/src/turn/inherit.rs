@@ -165,11 +165,14 @@ impl Turn<'_> {
     /// As discovered, and whatever the operator or the state has gained since.
     pub(super) fn current_requirements(&self, entry: &Entry) -> BTreeSet<Requirement> {
         let mut requirements = entry.gates.requirements.clone();
-        if !self.world.rules.may_override_requirements {
+        if !self.world.rules.overrides.apply_requirements {
             requirements.extend(&self.world.rules.apply_requirements);
         }
         if let Some(owner) = entry.state.as_ref().and_then(|state| self.world.owner(state)) {
             requirements.extend(&owner.gates.requirements);
+        }
+        if entry.trial().is_some() {
+            requirements.extend(&entry.gates.import_requirements);
         }
         requirements
     }

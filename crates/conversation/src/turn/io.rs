@@ -6,7 +6,9 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use sluice_model::Time;
 use sluice_model::engine::Release;
-use sluice_model::forge::{CommitStatus, ForgeKind, MergeRequest, Mergeability, Role, Sha, User};
+use sluice_model::forge::{
+    CommitStatus, ForgeKind, MergeRequest, MergeStyle, Mergeability, Role, Sha, User,
+};
 use sluice_model::gates::{Gates, RepoRules};
 use sluice_model::review::ProviderVersions;
 use sluice_model::run::{Outcome, RunKind, RunStatus, Task};
@@ -14,6 +16,7 @@ use sluice_model::state::StateKey;
 use uuid::Uuid;
 
 use crate::command::Request;
+use crate::errand::Errand;
 use crate::line::Line;
 use crate::locks::{LockTable, MrId, Peer};
 
@@ -33,6 +36,10 @@ pub enum Input {
     },
     Ended(EndedRun),
     News(News),
+    /// The answer to [`News::ChecksWanted`], at this head.
+    Checked(Sha, Checks),
+    /// For this head.
+    Errand(Errand, Sha, Checks),
 }
 
 /// From the dashboard or the API.
@@ -63,11 +70,13 @@ pub struct Order {
     pub written_at: Time,
     /// When it arrived or, if it came late, was written.
     pub arrived_at: Time,
+    /// Those of the author's that the operator has named.
+    pub teams: BTreeSet<String>,
     /// For an `apply` or a `test`.
     pub checks: Option<Checks>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checks {
     /// Writers, other than the author, who approve the current head.
     pub approvers: Vec<User>,
@@ -120,6 +129,8 @@ pub enum News {
     Deadlock(Peer),
     MergeRefused(String),
     StatusRefused(String),
+    /// From its own turn: a plan has requirements, so the forge must be asked.
+    ChecksWanted,
 }
 
 #[derive(Clone, Debug)]
@@ -255,6 +266,8 @@ pub enum Message {
     FirstStatus(CommitStatus),
     Merge {
         head: Sha,
+        #[serde(default)]
+        style: MergeStyle,
     },
 }
 

@@ -49,7 +49,12 @@ impl Turn<'_> {
             }
         }
         if let Some(Merge { at, checks }) = merge.as_ref().filter(|_| !has_strays) {
-            let sanction = Sanction { at: *at, checks: Some(checks), destroys: &[] };
+            let sanction = Sanction {
+                at: Some(*at),
+                checks: Some(checks),
+                destroys: &[],
+                is_merged_code: false,
+            };
             let verdict = self.judge(Entry::awaits_merge, true, &sanction);
             self.accept_plans(&verdict.accepted);
             if !verdict.left_out.is_empty() {

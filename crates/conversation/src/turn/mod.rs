@@ -5,6 +5,8 @@ mod apply;
 mod cross_check;
 mod directives;
 mod discovery;
+mod errands;
+mod habits;
 mod inherit;
 pub mod io;
 mod merge;
@@ -20,7 +22,7 @@ mod unlock;
 mod writes;
 
 use io::{Effects, Input, Message, NewRun, News, Urgency, World};
-use sluice_model::forge::Sha;
+use sluice_model::forge::{MergeStyle, Sha};
 use sluice_model::run::{RunKind, RunStatus, Task};
 use uuid::Uuid;
 
@@ -38,6 +40,7 @@ struct Turn<'a> {
 }
 
 pub fn take_turn(talk: &mut Conversation, world: &mut World, inputs: Vec<Input>) -> Effects {
+    talk.habits.clone_from(&world.rules.habits);
     let before = talk.clone();
     let locks_before = world.locks.clone();
     let line_before = world.line.clone();
@@ -51,9 +54,17 @@ pub fn take_turn(talk: &mut Conversation, world: &mut World, inputs: Vec<Input>)
             Input::TargetMoved { tip } => turn.target_moved(tip.as_ref()),
             Input::Ended(run) => turn.run_ended(run),
             Input::News(news) => turn.hear(news),
+            Input::Checked(head, checks) => {
+                turn.talk.awaits_checks = false;
+                turn.talk.plan_checks = (head == turn.talk.mr.head).then_some(checks);
+            }
+            Input::Errand(errand, head, checks) => turn.begin_errand(errand, &head, checks),
         }
     }
     turn.advance();
+    while turn.drive_errand() {
+        turn.advance();
+    }
 
     let Turn { talk, world, mut effects, newsworthy, .. } = turn;
     // A run that the conversation no longer waits for has been overtaken, or has just ended.
@@ -110,18 +121,24 @@ fn automerge(talk: &mut Conversation) -> Option<Message> {
     let is_right = survey.is_some_and(|survey| survey.automerge && survey.orphaned.is_empty())
         && talk.is_open()
         && talk.may_apply
+        && !talk.merge_wish.is_off
+        && !talk.mr.has_label(talk.habits.no_automerge_label.as_ref())
         && talk.is_done()
         && talk.any(|phase| matches!(phase, Phase::Applied { .. }))
         && !talk.is_testing()
         && !talk.discovery.is_outstanding();
     let is_due = is_right && talk.automerge.is_none();
     talk.automerge = talk.automerge.or(Some(Automerge::Requested)).filter(|_| is_right);
-    is_due.then(|| Message::Merge { head: talk.mr.head.clone() })
+    let style = MergeStyle {
+        method: talk.merge_wish.method.or(talk.habits.merge_method),
+        deletes_branch: survey.is_some_and(|survey| survey.deletes_branch) && !talk.mr.from_fork,
+    };
+    is_due.then(|| Message::Merge { head: talk.mr.head.clone(), style })
 }
 
 impl Turn<'_> {
     fn reply(&mut self, body: String) {
-        self.effects.messages.push(Message::Reply { body });
+        self.effects.messages.push(Message::Reply { body: self.talk.in_own_words(body) });
     }
 
     fn announce(&mut self, markdown: String) {
@@ -131,7 +148,7 @@ impl Turn<'_> {
 
     fn hear(&mut self, news: News) {
         match news {
-            News::LocksChanged => {}
+            News::LocksChanged | News::ChecksWanted => {}
             News::OutputsChanged(states) => self
                 .void_readers(|entry| entry.state.as_ref().is_some_and(|it| states.contains(it))),
             News::Deadlock(peer) => {

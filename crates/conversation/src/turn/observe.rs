@@ -12,11 +12,11 @@ use crate::wording;
 
 impl Turn<'_> {
     pub(super) fn observe(&mut self, mr: MergeRequest, head_seen_at: Time, merge: Option<Merge>) {
+        let did_autoplan = self.talk.autoplans();
         let old = std::mem::replace(&mut self.talk.mr, mr);
         let new = &self.talk.mr;
         let was_open = old.state == MrState::Open;
         let code_changed = old.head != new.head || old.target_branch != new.target_branch;
-        let became_ready = old.draft && !new.draft;
         if old.head != new.head {
             self.talk.head_seen_at = head_seen_at;
         }
@@ -27,7 +27,7 @@ impl Turn<'_> {
             }
         } else if code_changed || !was_open {
             self.start_afresh();
-        } else if became_ready && self.talk.autoplans() {
+        } else if !did_autoplan && self.talk.autoplans() {
             self.talk.discovery.make_due();
         }
     }
@@ -35,6 +35,7 @@ impl Turn<'_> {
     /// Every plan was made for other code. The locks stay until discovery shows which are needed.
     fn start_afresh(&mut self) {
         self.withdraw_applies();
+        self.abandon_errand();
         let talk = &mut *self.talk;
         for entry in talk.entries.values_mut() {
             if !matches!(entry.phase, Phase::Applying { .. }) {
@@ -55,6 +56,7 @@ impl Turn<'_> {
         }
         talk.tests.retain(|_, testing| testing.is_live());
         talk.vouched = false;
+        talk.last_command = None;
         talk.latest = None;
         talk.status_refusal = None;
 

@@ -74,7 +74,7 @@ impl Turn<'_> {
         if dry_run.operation == Operation::Encrypt && !trial.has_blockers {
             trial.key_checks = self.start_key_checks(project, run, &source);
         }
-        let policies = PolicyStanding::all(&dry_run.policies, &self.world.rules.policy_sets);
+        let policies = PolicyStanding::all(&dry_run.policies, self.policy_sets(project));
         let plan = SavedPlan {
             reviewed: Reviewed { policies, ..Reviewed::default() },
             trial: Some(trial),

@@ -21,9 +21,17 @@ impl Turn<'_> {
             Ok(command) => command,
             Err(hint) => return self.reply(wording::hint(&prose(hint))),
         };
-        let answer = match (command.verb, self.admit(&order, command.verb)) {
-            (Verb::Help, _) => return self.reply(wording::HELP.to_owned()),
+        let admitted =
+            self.admit(&order, command.verb).and_then(|()| self.check_habits(&order, command));
+        if admitted.is_ok() && !matches!(command.verb, Verb::Help | Verb::Version) {
+            self.talk.note_command(&order.author.login, order.checks.as_ref());
+        }
+        let answer = match (command.verb, admitted) {
+            (Verb::Help, _) => {
+                return self.reply(wording::help(self.talk.habits.command_name.is_none()));
+            }
             (_, Err(why)) => Err(why),
+            (Verb::Version, Ok(())) => return self.reply(self.versions(&command.selector)),
             (Verb::Plan, Ok(())) => Ok(self.plan(command)),
             (Verb::Apply, Ok(())) => self.apply(&order, command),
             (Verb::Test, Ok(())) => self.test(&order, &command.selector),
@@ -83,6 +91,7 @@ impl Turn<'_> {
                 | Verb::Freeze
                 | Verb::Thaw
                 | Verb::Help
+                | Verb::Version
         ) {
             return Ok(());
         }
@@ -111,23 +120,22 @@ impl Turn<'_> {
 
     pub(super) fn plan(&mut self, command: &Command) -> String {
         let Command { selector, args, operation, .. } = command.clone();
+        self.order_plan(PlanOrder { selector, args, operation, except: Vec::new() });
+        let when =
+            if self.talk.any(Phase::is_applying) { ", and follows the running apply" } else { "" };
+        format!("accepted{when}.")
+    }
+
+    pub(super) fn order_plan(&mut self, order: PlanOrder) {
         for entry in self.talk.entries.values_mut() {
             // No `apply` may take the old plan while the new one is on its way.
             let replaced = entry.phase.is_planning() || matches!(entry.phase, Phase::Planned(_));
-            if replaced && selector.matches(&entry.project.id) {
+            if replaced && order.selector.matches(&entry.project.id) {
                 entry.phase = Phase::PENDING;
             }
         }
         self.talk.vouched = true;
-        self.talk.discovery.make_due().push(PlanOrder {
-            selector,
-            args,
-            operation,
-            except: Vec::new(),
-        });
-        let when =
-            if self.talk.any(Phase::is_applying) { ", and follows the running apply" } else { "" };
-        format!("accepted{when}.")
+        self.talk.discovery.make_due().push(order);
     }
 
     pub(super) fn cancel(&mut self, selector: &Selector) -> Answer {

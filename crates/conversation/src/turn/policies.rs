@@ -1,5 +1,7 @@
 //! What a plan's review asks of an apply, and the `approve_policies` command.
 
+use sluice_model::policy::PolicySet;
+
 use super::Turn;
 use super::io::Order;
 use super::orders::Answer;
@@ -10,9 +12,14 @@ use crate::scrutiny::{PolicyStanding, PolicyVerdict};
 use crate::wording;
 
 impl Turn<'_> {
+    pub(super) fn policy_sets(&self, project: &str) -> &[PolicySet] {
+        let is_exempt = self.talk.entries.get(project).is_some_and(|it| it.gates.skips_policies);
+        if is_exempt { &[] } else { &self.world.rules.policy_sets }
+    }
+
     pub(super) fn obstacle_in_policies(&self, entry: &Entry) -> Option<String> {
         let Phase::Planned(plan) = &entry.phase else { return None };
-        if plan.rehearsed.is_none() && !plan.reviewed.was_held_to(&self.world.rules.policy_sets) {
+        if plan.rehearsed.is_none() && !plan.reviewed.was_held_to(self.policy_sets(entry.name())) {
             return Some(
                 "the policies have changed since its plan. Comment `sluice plan`.".to_owned(),
             );
@@ -82,7 +89,9 @@ impl Turn<'_> {
             let was_shown = self.world.was_shown(plan.run, order.arrived_at);
             for standing in plan.reviewed.policies.iter_mut().filter(|it| is_named(it)) {
                 let set = name(&standing.set.name);
-                if !standing.set.owners.contains(&login) {
+                if !standing.set.owners.contains(&login)
+                    && standing.set.teams.is_disjoint(&order.teams)
+                {
                     refusal = Some(format!(
                         "{} is no owner of the policy set {set}.",
                         code(&order.author.login)

@@ -56,11 +56,17 @@ impl Turn<'_> {
                 Phase::Planning { source, .. },
                 Some(Outcome::Planned { release, summary, review }),
             ) => {
-                let reviewed = Reviewed::new(*review, &self.world.rules.policy_sets);
+                let reviewed = Reviewed::new(*review, self.policy_sets(&name));
                 let plan = SavedPlan::new(run.id, source, release);
                 self.planned(
                     &name,
-                    SavedPlan { changes: summary.changes, is_partial, reviewed, ..plan },
+                    SavedPlan {
+                        changes: summary.changes,
+                        is_partial,
+                        reviewed,
+                        has_printed: !summary.printed.trim().is_empty(),
+                        ..plan
+                    },
                     None,
                 );
             }
@@ -160,7 +166,7 @@ impl Turn<'_> {
         if let Some(trial) = plan.trial.as_ref().filter(|_| succeeded) {
             phase = self.operation_done(name, &trial.operation).unwrap_or(phase);
         }
-        if touched && plan.changes.outputs > 0 {
+        if touched && plan.changes.outputs + plan.changes.unread > 0 {
             self.replan_readers(name);
         }
         if is_current || !self.talk.is_live() {

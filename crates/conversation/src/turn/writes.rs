@@ -96,6 +96,7 @@ impl Turn<'_> {
                     gates_blob,
                     is_merged,
                     providers,
+                    is_unsaved: entry.applies_unsaved(plan),
                 })
             }
         };

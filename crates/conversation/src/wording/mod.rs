@@ -5,7 +5,7 @@ mod scrutiny;
 mod switch;
 
 use sluice_model::discovery::Problem;
-use sluice_model::forge::ForgeKind;
+use sluice_model::forge::{ForgeKind, is_api_request};
 use sluice_model::plan::Changes;
 use sluice_model::project::Selector;
 use sluice_model::run::{Failure, Outcome, Outdated};
@@ -19,7 +19,7 @@ use crate::command::quote;
 use crate::locks::Peer;
 use crate::markup::{block, code, name, name_list, prose};
 
-pub const HELP: &str =
+const HELP: &str =
     "**Sluice plans and applies this merge request.** People who can push here may comment:
 
 | Command | What it does |
@@ -37,14 +37,24 @@ pub const HELP: &str =
 | `sluice unlock --state` | Frees a state after an interrupted apply (admins only) |
 | `sluice accept -p PROJECT` | In a switchover, accepts exactly the difference shown |
 | `sluice rollback` | Puts switched states back on their old engine |
+| `sluice version` | Tells which engine each project is on |
 | `sluice freeze`, `sluice thaw` | Holds every apply in this repository, and lets them go (admins only) |
 
 Narrow one with `-p PROJECT` (repeatable), or with `-d DIR` and `-w WORKSPACE`. \
-    Flags for the engine follow two dashes: `sluice plan -p db -- -target=aws_db_instance.main`. \
-    The word `sluice` may be left out, except before a lone `test` or `handover`.";
+    Flags for the engine follow two dashes: `sluice plan -p db -- -target=aws_db_instance.main`.";
+
+pub fn help(is_name_optional: bool) -> String {
+    let last =
+        " The word `sluice` may be left out, except before a lone `test`, `version` or `handover`.";
+    format!("{HELP}{}", if is_name_optional { last } else { "" })
+}
 
 pub const NO_PLAN_YET: &str = "There is no plan for this commit yet. Read the plan when it is \
     there, or comment `sluice plan` if none is on its way; then comment `sluice apply` again.";
+
+pub const UNSAVED: &str = "its workflow does not apply a saved plan, so it could do something else than what \
+    was shown. Have it plan with `-out $PLANFILE` and apply `$PLANFILE`, or have the operator set \
+    `SLUICE_ALLOW_UNSAVED_PLANS`.";
 
 /// A command to copy. A name is never shortened here.
 pub fn command(verb: &str, project: Option<&str>) -> String {
@@ -67,7 +77,10 @@ pub fn changes(changes: &Changes) -> String {
         return "no changes".to_owned();
     }
     let Changes { add, change, destroy, .. } = changes;
-    let mut parts = vec![format!("{add} to add, {change} to change, {destroy} to destroy")];
+    let is_counted = !Changes { unread: 0, ..*changes }.is_empty();
+    let mut parts = Vec::from_iter(
+        is_counted.then(|| format!("{add} to add, {change} to change, {destroy} to destroy")),
+    );
     parts.extend(other_changes(changes));
     parts.join(", ")
 }
@@ -80,13 +93,16 @@ pub fn other_changes(changes: &Changes) -> Vec<String> {
     if changes.outputs > 0 && changes.add + changes.change + changes.destroy == 0 {
         parts.push(count(changes.outputs as usize, "output"));
     }
+    if changes.unread > 0 {
+        parts.push(format!("{} not saved", count(changes.unread as usize, "plan")));
+    }
     parts
 }
 
 /// A link within the repository. Elsewhere the same number would point at something else.
 pub fn peer(peer: &Peer, repo: Uuid, forge: ForgeKind) -> String {
-    if peer.repo == repo {
-        format!("{}{}", forge.sigil(), peer.number)
+    if peer.repo == repo || is_api_request(peer.number) {
+        forge.mention(peer.number)
     } else {
         format!("merge request {} of {}", peer.number, code(&peer.repo_path))
     }
@@ -138,7 +154,7 @@ pub fn failure(failure: &Failure, max_bytes: usize) -> String {
 pub fn void_reason(why: Outdated) -> &'static str {
     match why {
         Outdated::TargetChanged => "the target branch changed it",
-        Outdated::GatesChanged => "`sluice.yaml` changed on the default branch",
+        Outdated::GatesChanged => "the repository's config changed on the default branch",
         Outdated::StateChanged => "its state changed",
         Outdated::OutputsChanged => "outputs that it reads changed",
         Outdated::LockLost => "an older merge request needed its lock",
@@ -208,6 +224,7 @@ pub fn no_such_project(
         (None, Some(dir), Some(workspace)) => {
             format!("There is no project in {} with the workspace {}.", name(dir), name(workspace))
         }
+        (None, None, _) if selector.is_explicit() => "No project matches that pattern.".to_owned(),
         (None, None, _) => {
             "No changed project has that workspace. Add `-d DIR` to plan one in it.".to_owned()
         }

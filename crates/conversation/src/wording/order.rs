@@ -29,25 +29,25 @@ pub fn frozen(Freeze { by, reason }: &Freeze) -> String {
 
 /// Plain text, to follow "waiting for".
 pub fn waits_for(hold: &Hold, forge: ForgeKind) -> String {
-    let sigil = forge.sigil();
     match hold {
         Hold::Frozen(freeze) => format!("the end of the freeze by {}", freeze.by),
         Hold::Stopped(by) => {
-            format!("{} in {sigil}{}, which stopped the line", by.project, by.number)
+            format!("{} in {}, which stopped the line", by.project, forge.mention(by.number))
         }
-        Hold::Behind(ahead) => format!("{} in {sigil}{}", ahead.project, ahead.number),
+        Hold::Behind(ahead) => format!("{} in {}", ahead.project, forge.mention(ahead.number)),
     }
 }
 
 /// For a project's row.
 pub fn held(hold: &Hold, forge: ForgeKind) -> String {
-    let sigil = forge.sigil();
     match hold {
         Hold::Frozen(_) => "🧊 Waiting for a thaw".to_owned(),
         Hold::Stopped(by) => {
-            format!("🚦 Line stopped by {} in {sigil}{}", name(&by.project), by.number)
+            format!("🚦 Line stopped by {} in {}", name(&by.project), forge.mention(by.number))
         }
-        Hold::Behind(it) => format!("🚦 Waiting for {} in {sigil}{}", name(&it.project), it.number),
+        Hold::Behind(it) => {
+            format!("🚦 Waiting for {} in {}", name(&it.project), forge.mention(it.number))
+        }
     }
 }
 
@@ -57,11 +57,10 @@ pub fn how_a_hold_ends(hold: &Hold, forge: ForgeKind) -> String {
             format!("{} This goes on after an admin's `sluice thaw`.", frozen(freeze))
         }
         Hold::Stopped(by) => format!(
-            "Production is stopped, since {} failed in {sigil}{number}. This goes on when that \
-             project is applied, or an admin comments `sluice unlock` in {sigil}{number}.",
+            "Production is stopped, since {} failed in {place}. This goes on when that \
+             project is applied, or an admin comments `sluice unlock` in {place}.",
             name(&by.project),
-            sigil = forge.sigil(),
-            number = by.number
+            place = forge.mention(by.number)
         ),
         Hold::Behind(_) => {
             "Production goes one project at a time, and this goes on in its turn.".to_owned()

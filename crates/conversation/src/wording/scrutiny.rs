@@ -12,7 +12,8 @@ const MAX_NAMED: usize = 40;
 
 pub fn how_to_clear(standing: &PolicyStanding, project: &str) -> String {
     let set = &standing.set;
-    let owners = name_list(set.owners.difference(&standing.approvers).map(String::as_str));
+    let owners =
+        name_list(set.owners.difference(&standing.approvers).chain(&set.teams).map(String::as_str));
     if owners.is_empty() {
         return "Push a fix; the set has no owner who could approve.".to_owned();
     }

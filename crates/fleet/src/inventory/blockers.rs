@@ -132,7 +132,7 @@ impl<'a, 't> Inspector<'a, 't> {
     /// Where the project's version comes from, or should.
     fn deciding_place(&self, project: &Surveyed<'t>) -> Place {
         let (survey, engine) = (&self.fleet.survey, release::reading_engine(&project.wish));
-        let in_config = Place::new(CONFIG_FILE, project.version_line);
+        let in_config = Place::new(survey.config_file(), project.version_line);
         if project.wish.version.is_some() {
             return in_config;
         }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use serde::Serialize;
-use sluice_config::{CONFIG_FILE, Place, Surveyed, version_file};
+use sluice_config::{Place, Surveyed, version_file};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Release, Version};
 use sluice_model::order::{self, Member, Needs};
@@ -128,7 +128,7 @@ fn describe<'t>(
     let mut pins = Vec::from_iter(wish.version.iter().map(|version| Pin {
         setting: "engine_version",
         value: version.to_string(),
-        place: Place::new(CONFIG_FILE, project.version_line),
+        place: Place::new(fleet.survey.config_file(), project.version_line),
     }));
     for engine in Engine::PUBLISHED {
         let Some(path) = fleet.survey.version_path(dir, engine) else { continue };

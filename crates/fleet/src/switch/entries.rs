@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use sluice_config::{CONFIG_FILE, Survey, Surveyed};
+use sluice_config::{Survey, Surveyed};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, EngineWish, Version};
 
@@ -90,13 +90,14 @@ pub fn edit(
     assignments: &BTreeMap<&str, Assignment>,
     draft: &mut Draft,
 ) -> Result<(), Problem> {
-    let bytes = if survey.has(CONFIG_FILE) { survey.read(CONFIG_FILE)? } else { Vec::new() };
-    let (bom, text) = decode(CONFIG_FILE, &bytes)?;
+    let file = survey.config_file();
+    let bytes = if survey.has(file) { survey.read(file)? } else { Vec::new() };
+    let (bom, text) = decode(file, &bytes)?;
     let edited = edited(text, survey, assignments).ok_or_else(|| {
         let fix = "Set engine and engine_version by hand, and run the command again for the rest.";
-        Problem::new("Sluice cannot edit this file as it is laid out.", fix).at(CONFIG_FILE, None)
+        Problem::new("Sluice cannot edit this file as it is laid out.", fix).at(file, None)
     })?;
-    let path = survey.real(CONFIG_FILE);
+    let path = survey.real(file);
     draft.put(&path, [bom, &edited].concat());
     if survey.declaring_ends_discovery() {
         draft.record(&path, "autodiscover.mode: enabled, so that undeclared projects stay".into());

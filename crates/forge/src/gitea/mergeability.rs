@@ -6,13 +6,13 @@ use chrono::{TimeDelta, Utc};
 use globset::Glob;
 use serde::Deserialize;
 use sluice_model::Time;
-use sluice_model::forge::{APPLY_STATUS, MergeRequest, Mergeability, Repo};
+use sluice_model::forge::{MergeRequest, Mergeability, Repo};
 
 use super::Gitea;
 use crate::Error;
 use crate::hub::{self, Review, route};
 use crate::transport::escape;
-use crate::verdict::{self, Check, blocked};
+use crate::verdict::{self, Check, OwnStatuses, blocked};
 
 /// `mergeable` is also false while Gitea checks, which takes a few seconds after a push.
 const CHECK_TIME: TimeDelta = TimeDelta::seconds(10);
@@ -53,6 +53,7 @@ impl Gitea {
         &self,
         repo: &Repo,
         mr: &MergeRequest,
+        own: OwnStatuses<'_>,
     ) -> Result<Mergeability, Error> {
         let pull = self.pull(repo, mr.number).await?;
         if let Some(obstacle) = verdict::plain_obstacle(mr, &pull.to_model()) {
@@ -75,7 +76,7 @@ impl Gitea {
         };
         let is_behind = pull.merge_base.as_ref() != Some(&pull.base.sha);
         let obstacle = review_obstacle(&branch, &protection, &reviews)
-            .or_else(|| status_obstacle(&branch, statuses))
+            .or_else(|| status_obstacle(&branch, statuses, own))
             .or((protection.block_on_outdated_branch && is_behind)
                 .then(|| blocked(verdict::BEHIND)));
         let since_change = Utc::now() - pull.updated_at.max(branch.commit.timestamp);
@@ -109,7 +110,11 @@ fn review_obstacle(
     }
 }
 
-fn status_obstacle(branch: &Branch, mut statuses: Vec<Status>) -> Option<Mergeability> {
+fn status_obstacle(
+    branch: &Branch,
+    mut statuses: Vec<Status>,
+    own: OwnStatuses,
+) -> Option<Mergeability> {
     if !branch.enable_status_check {
         return None;
     }
@@ -123,7 +128,13 @@ fn status_obstacle(branch: &Branch, mut statuses: Vec<Status>) -> Option<Mergeab
         };
         latest.insert(status.context.as_str(), check);
     }
-    latest.insert(APPLY_STATUS, Check::Passed);
+    // They may not have been sent yet.
+    let apply = format!("{}/apply", own.name);
+    let required =
+        branch.status_check_contexts.iter().flatten().chain([&apply]).map(String::as_str);
+    let ours =
+        Vec::from_iter(latest.keys().copied().chain(required).filter(|name| own.include(name)));
+    latest.extend(ours.into_iter().map(|name| (name, Check::Passed)));
 
     let everything = ["*".to_owned()];
     let patterns = branch.status_check_contexts.as_deref().filter(|list| !list.is_empty());

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sluice_model::Time;
 use sluice_model::forge::{
-    Comment, CommitStatus, ForgeKind, MergeRequest, Mergeability, Repo, Role, Sha, User,
+    Comment, CommitStatus, ForgeKind, MergeMethod, MergeRequest, MergeStyle, Mergeability, Repo,
+    Role, Sha, User,
 };
 use tokio::sync::OnceCell;
 use url::Url;
@@ -19,7 +20,8 @@ use url::Url;
 use crate::hub::{self, route};
 use crate::transport::{self, Reply, Transport, below, header};
 use crate::{
-    Delivery, Error, Forge, GitAccess, Settings, Updated, WebhookError, signature, verdict,
+    Delivery, Error, Forge, GitAccess, OwnStatuses, Settings, Updated, WebhookError, signature,
+    verdict,
 };
 
 const PAGE_SIZE: usize = 50;
@@ -193,13 +195,22 @@ impl Forge for Gitea {
         self.find_role(repo, user).await
     }
 
+    async fn is_member(&self, repo: &Repo, team: &str, user: &User) -> Result<bool, Error> {
+        self.is_in_team(repo, team, user).await
+    }
+
     async fn approvers(&self, repo: &Repo, mr: &MergeRequest) -> Result<Vec<User>, Error> {
         let users = hub::approvers_of(&mr.head, &self.reviews(repo, mr.number).await?);
         verdict::other_writers(self, repo, mr, users).await
     }
 
-    async fn mergeability(&self, repo: &Repo, mr: &MergeRequest) -> Result<Mergeability, Error> {
-        self.judge(repo, mr).await
+    async fn mergeability(
+        &self,
+        repo: &Repo,
+        mr: &MergeRequest,
+        own: OwnStatuses<'_>,
+    ) -> Result<Mergeability, Error> {
+        self.judge(repo, mr, own).await
     }
 
     async fn create_comment(&self, repo: &Repo, number: u64, body: &str) -> Result<u64, Error> {
@@ -229,9 +240,19 @@ impl Forge for Gitea {
         self.write(Method::POST, &route, body).await?.success()
     }
 
-    async fn merge(&self, repo: &Repo, number: u64, head: &Sha) -> Result<(), Error> {
+    async fn merge(
+        &self,
+        repo: &Repo,
+        number: u64,
+        head: &Sha,
+        style: MergeStyle,
+    ) -> Result<(), Error> {
         let repository = self.get(&route(repo, "")?).await?.json()?;
-        let body = json!({ "Do": merge_style(&repository), "head_commit_id": head });
+        let method = style.method.map_or_else(|| merge_style(&repository), MergeMethod::as_str);
+        let mut body = json!({ "Do": method, "head_commit_id": head });
+        if style.deletes_branch {
+            body["delete_branch_after_merge"] = true.into();
+        }
         let route = route(repo, &format!("/pulls/{number}/merge"))?;
         let reply = self.write(Method::POST, &route, body).await?;
         if reply.status.is_success() {
@@ -245,7 +266,7 @@ impl Forge for Gitea {
             return Err(reply.error());
         }
         // Gitea uses those words for conflicts too.
-        match self.judge(repo, &pull.to_model()).await? {
+        match self.judge(repo, &pull.to_model(), OwnStatuses::USUAL).await? {
             Mergeability::Blocked(cause) => {
                 Err(Error::Refused(format!("Gitea cannot merge #{number}: {cause}")))
             }

@@ -77,11 +77,29 @@ impl Gitea {
         Ok(role)
     }
 
+    /// Of the teams that have access to `repo`.
+    pub(super) async fn is_in_team(
+        &self,
+        repo: &Repo,
+        name: &str,
+        user: &User,
+    ) -> Result<bool, Error> {
+        let teams: Vec<Team> = self.get(&route(repo, "/teams")?).await?.json()?;
+        match teams.iter().find(|team| team.name.eq_ignore_ascii_case(name)) {
+            Some(team) => self.has_member(team, &escape(&user.login)).await,
+            None => Ok(false),
+        }
+    }
+
     async fn role_through(&self, team: &Team, login: &str) -> Result<Role, Error> {
+        Ok(if self.has_member(team, login).await? { team.role() } else { Role::Reader })
+    }
+
+    async fn has_member(&self, team: &Team, login: &str) -> Result<bool, Error> {
         let reply = self.get(&format!("/teams/{}/members/{login}", team.id)).await?;
         match reply.status {
-            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Ok(Role::Reader),
-            _ => reply.success().map(|()| team.role()),
+            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Ok(false),
+            _ => reply.success().map(|()| true),
         }
     }
 }

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use chrono::Utc;
 use http::Method;
 use serde_json::{Value, json};
-use sluice_model::forge::{APPLY_STATUS, MergeRequest, Mergeability, Repo};
+use sluice_model::forge::{MergeRequest, Mergeability, Repo};
 
 use super::Github;
 use super::client::GRAPHQL;
 use crate::Error;
 use crate::hub::route;
 use crate::transport::{escape, rate_limited};
-use crate::verdict::{self, Check, blocked};
+use crate::verdict::{self, Check, OwnStatuses, blocked};
 
 const QUERY: &str = "
 query($owner: String!, $name: String!, $number: Int!, $after: String) {
@@ -57,6 +57,7 @@ impl Github {
         &self,
         repo: &Repo,
         mr: &MergeRequest,
+        own: OwnStatuses<'_>,
     ) -> Result<Mergeability, Error> {
         let pull = self.pull(repo, mr.number).await?;
         if let Some(obstacle) = verdict::plain_obstacle(mr, &pull.to_model()) {
@@ -69,7 +70,7 @@ impl Github {
             (_, Some("clean" | "unstable" | "has_hooks")) => Mergeability::Mergeable,
             (_, Some("behind")) => blocked(verdict::BEHIND),
             (_, Some("blocked")) => {
-                self.evidence(repo, mr.number, &pull.base.branch).await?.weigh()
+                self.evidence(repo, mr.number, &pull.base.branch).await?.weigh(own)
             }
             (_, Some(other)) => blocked(&format!("GitHub reports it as {other}")),
         })
@@ -128,7 +129,7 @@ impl Github {
 }
 
 impl Evidence {
-    fn weigh(&self) -> Mergeability {
+    fn weigh(&self, own: OwnStatuses) -> Mergeability {
         if let Some(cause) = self.review_obstacle() {
             return blocked(cause);
         }
@@ -136,8 +137,8 @@ impl Evidence {
         if self.requires_resolution() && threads.any(|thread| thread["isResolved"] != true) {
             return blocked(verdict::UNRESOLVED);
         }
-        let (ours, others): (Vec<_>, Vec<_>) = (self.required_checks().into_iter())
-            .partition(|(name, _)| name.eq_ignore_ascii_case(APPLY_STATUS));
+        let (ours, others): (Vec<_>, Vec<_>) =
+            (self.required_checks().into_iter()).partition(|(name, _)| own.include(name));
         if let Some(obstacle) = others.iter().find_map(|(name, check)| check.obstacle(name)) {
             obstacle
         } else if ours.iter().any(|(_, check)| *check != Check::Passed) {
@@ -233,12 +234,13 @@ mod tests {
         let required: Vec<_> = required.iter().map(|name| json!({ "context": name })).collect();
         let parameters = json!({ "required_status_checks": required, "required_review_thread_resolution": true });
         let rules = vec![json!({ "parameters": parameters })];
-        Evidence { pull, checks: checks.to_vec(), branch: Value::Null, rules }.weigh()
+        Evidence { pull, checks: checks.to_vec(), branch: Value::Null, rules }
+            .weigh(OwnStatuses::USUAL)
     }
 
     #[test]
     fn a_ruleset_requires_check_runs() {
-        let with = |checks: &[Value]| weigh(Value::Null, checks, &[APPLY_STATUS, "test"]);
+        let with = |checks: &[Value]| weigh(Value::Null, checks, &["sluice/apply", "test"]);
         let run = |end: Value| json!({ "name": "test", "conclusion": end, "isRequired": true });
         assert_eq!(with(&[]), blocked("the required check test has not started"));
         assert_eq!(with(&[run(Value::Null)]), blocked("the required check test has not finished"));
@@ -248,7 +250,7 @@ mod tests {
 
     #[test]
     fn only_the_latest_run_of_a_check_counts() {
-        let with = |checks: &[Value]| weigh(Value::Null, checks, &[APPLY_STATUS, "test"]);
+        let with = |checks: &[Value]| weigh(Value::Null, checks, &["sluice/apply", "test"]);
         let run = |end: Option<&str>, hour: Option<u8>| {
             let start = hour.map(|hour| format!("2026-01-01T{hour}:00:00Z"));
             json!({ "name": "test", "conclusion": end, "startedAt": start, "isRequired": true })
@@ -293,6 +295,6 @@ mod tests {
     fn a_block_that_the_apply_status_does_not_explain_stands() {
         assert_eq!(weigh(Value::Null, &[], &[]), blocked(PROTECTED));
         let open_thread = json!({ "reviewThreads": { "nodes": [{ "isResolved": false }] } });
-        assert_eq!(weigh(open_thread, &[], &[APPLY_STATUS]), blocked(verdict::UNRESOLVED));
+        assert_eq!(weigh(open_thread, &[], &["sluice/apply"]), blocked(verdict::UNRESOLVED));
     }
 }

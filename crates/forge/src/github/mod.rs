@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sluice_model::Time;
 use sluice_model::forge::{
-    Comment, CommitStatus, ForgeKind, MergeRequest, Mergeability, MrState, Repo, Role, Sha, User,
+    Comment, CommitStatus, ForgeKind, MergeMethod, MergeRequest, MergeStyle, Mergeability, MrState,
+    Repo, Role, Sha, User,
 };
 use tokio::sync::OnceCell;
 use url::Url;
@@ -21,7 +22,8 @@ pub use self::client::api_url;
 use crate::hub::{self, route};
 use crate::transport::{self, Reply, escape, header};
 use crate::{
-    Delivery, Error, Forge, GitAccess, Settings, Updated, WebhookError, signature, verdict,
+    Delivery, Error, Forge, GitAccess, OwnStatuses, Settings, Updated, WebhookError, signature,
+    verdict,
 };
 
 const MAX_DESCRIPTION_CHARS: usize = 140;
@@ -108,10 +110,19 @@ impl Github {
         Ok(reply.json::<hub::Account>()?.into())
     }
 
-    async fn try_merge(&self, repo: &Repo, number: u64, head: &Sha) -> Result<(), Error> {
+    async fn try_merge(
+        &self,
+        repo: &Repo,
+        number: u64,
+        head: &Sha,
+        wanted: Option<MergeMethod>,
+    ) -> Result<(), Error> {
         let settings: Value = self.get(repo, "").await?.json()?;
         let mut outcome = Err(Error::Refused(format!("{} allows no merge method", repo.path)));
-        for (method, _) in MERGE_METHODS.iter().filter(|(_, allow)| settings[allow] != false) {
+        let is_fit = |(method, allow): &&(&str, &str)| {
+            wanted.map_or(settings[allow] != false, |it| it.as_str() == *method)
+        };
+        for (method, _) in MERGE_METHODS.iter().filter(is_fit) {
             let (rest, body) =
                 (format!("/pulls/{number}/merge"), json!({ "sha": head, "merge_method": method }));
             let reply = self.send(Method::PUT, repo, &rest, Some(body)).await?;
@@ -212,14 +223,29 @@ impl Forge for Github {
         }
     }
 
+    async fn is_member(&self, repo: &Repo, team: &str, user: &User) -> Result<bool, Error> {
+        let organisation = repo.path.split('/').next().unwrap_or_default();
+        let [organisation, team, login] = [organisation, team, &user.login].map(escape);
+        let session = self.identity.session_for(&repo.path).await?;
+        let reply =
+            session.get(&format!("/orgs/{organisation}/teams/{team}/memberships/{login}")).await;
+        let reply = self.identity.observe(&repo.path, reply)?;
+        Ok(reply.status != StatusCode::NOT_FOUND && reply.json::<Value>()?["state"] == "active")
+    }
+
     async fn approvers(&self, repo: &Repo, mr: &MergeRequest) -> Result<Vec<User>, Error> {
         let route = route(repo, &format!("/pulls/{}/reviews", mr.number))?;
         let users = hub::approvers_of(&mr.head, &self.list_while(repo, &route, |_| true).await?);
         verdict::other_writers(self, repo, mr, users).await
     }
 
-    async fn mergeability(&self, repo: &Repo, mr: &MergeRequest) -> Result<Mergeability, Error> {
-        self.judge(repo, mr).await
+    async fn mergeability(
+        &self,
+        repo: &Repo,
+        mr: &MergeRequest,
+        own: OwnStatuses<'_>,
+    ) -> Result<Mergeability, Error> {
+        self.judge(repo, mr, own).await
     }
 
     async fn create_comment(&self, repo: &Repo, number: u64, body: &str) -> Result<u64, Error> {
@@ -247,7 +273,13 @@ impl Forge for Github {
         self.post(repo, &format!("/statuses/{}", status.commit), body).await?.success()
     }
 
-    async fn merge(&self, repo: &Repo, number: u64, head: &Sha) -> Result<(), Error> {
+    async fn merge(
+        &self,
+        repo: &Repo,
+        number: u64,
+        head: &Sha,
+        style: MergeStyle,
+    ) -> Result<(), Error> {
         let before = self.pull(repo, number).await?;
         match before.to_model().state {
             MrState::Merged => return Ok(()),
@@ -256,10 +288,21 @@ impl Forge for Github {
             }
             _ => {}
         }
-        match self.try_merge(repo, number, head).await {
-            Err(Error::Refused(_)) if self.pull(repo, number).await?.merged => Ok(()),
-            outcome => outcome,
+        match self.try_merge(repo, number, head, style.method).await {
+            Err(Error::Refused(_)) if self.pull(repo, number).await?.merged => {}
+            outcome => outcome?,
         }
+        if style.deletes_branch {
+            let branch =
+                Vec::from_iter(before.to_model().source_branch.split('/').map(escape)).join("/");
+            let deleted =
+                self.send(Method::DELETE, repo, &format!("/git/refs/heads/{branch}"), None).await;
+            // The repository may have deleted it by itself.
+            if let Err(error) = deleted.and_then(|reply| reply.success()) {
+                tracing::info!(%error, "the merged branch was not deleted");
+            }
+        }
+        Ok(())
     }
 
     async fn git_access(&self, repo_path: &str) -> Result<GitAccess, Error> {

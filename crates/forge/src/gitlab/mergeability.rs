@@ -1,11 +1,11 @@
 //! Sluice's apply status is a job in the pipeline, and so keeps the pipeline from succeeding.
 
 use gitlab::api::projects::repository::commits::CommitStatuses;
-use sluice_model::forge::{APPLY_STATUS, Mergeability};
+use sluice_model::forge::Mergeability;
 
 use super::{Gitlab, wire};
 use crate::Error;
-use crate::verdict::{self, Check, blocked};
+use crate::verdict::{self, Check, OwnStatuses, blocked};
 
 pub fn is_undecided(mr: &wire::Mr) -> bool {
     let undecided = ["preparing", "unchecked", "checking", "approvals_syncing"];
@@ -14,7 +14,11 @@ pub fn is_undecided(mr: &wire::Mr) -> bool {
 }
 
 impl Gitlab {
-    pub(super) async fn judge(&self, mr: &wire::Mr) -> Result<Mergeability, Error> {
+    pub(super) async fn judge(
+        &self,
+        mr: &wire::Mr,
+        own: OwnStatuses<'_>,
+    ) -> Result<Mergeability, Error> {
         if is_undecided(mr) {
             return Ok(Mergeability::Checking);
         }
@@ -24,12 +28,12 @@ impl Gitlab {
             _ if mr.blocking_discussions_resolved == Some(false) => blocked(verdict::UNRESOLVED),
             // GitLab judges the pipeline last, so all else has passed.
             Some("ci_must_pass") => self
-                .judge_pipeline(mr)
+                .judge_pipeline(mr, own)
                 .await?
                 .unwrap_or_else(|| blocked("its pipeline has not succeeded")),
             // A pipeline's state trails its jobs'.
             Some("ci_still_running") => {
-                self.judge_pipeline(mr).await?.unwrap_or(Mergeability::Checking)
+                self.judge_pipeline(mr, own).await?.unwrap_or(Mergeability::Checking)
             }
             Some("conflict") => blocked(verdict::CONFLICTS),
             Some("draft_status") => blocked(verdict::DRAFT),
@@ -43,7 +47,11 @@ impl Gitlab {
     }
 
     /// `None` if no job explains why the pipeline has not succeeded.
-    async fn judge_pipeline(&self, mr: &wire::Mr) -> Result<Option<Mergeability>, Error> {
+    async fn judge_pipeline(
+        &self,
+        mr: &wire::Mr,
+        own: OwnStatuses<'_>,
+    ) -> Result<Option<Mergeability>, Error> {
         // A merged-results pipeline runs on a commit of its own.
         let is_current = |pipeline: &&wire::Pipeline| {
             Some(&pipeline.sha) == mr.sha.as_ref()
@@ -60,8 +68,7 @@ impl Gitlab {
         let mut jobs: Vec<wire::Job> = self.client.list(endpoint.build()).await?;
         // Older versions ignore the filter.
         jobs.retain(|job| job.pipeline_id.is_none_or(|id| id == pipeline.id));
-        let (ours, others): (Vec<_>, Vec<_>) =
-            jobs.iter().partition(|job| job.name == APPLY_STATUS);
+        let (ours, others): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| own.include(&job.name));
         let waits_for_us = ours.iter().any(|job| check(job) != Check::Passed);
         let obstacle = others.iter().find_map(|job| check(job).obstacle(&job.name));
         Ok(obstacle.or(waits_for_us.then_some(Mergeability::Mergeable)))

@@ -9,6 +9,7 @@ mod wire;
 
 use async_trait::async_trait;
 use gitlab::api::common::SortOrder;
+use gitlab::api::groups::members::GroupMember;
 use gitlab::api::projects::members::AllProjectMember;
 use gitlab::api::projects::merge_requests::notes::awards::CreateMergeRequestNoteAward;
 use gitlab::api::projects::merge_requests::notes::{
@@ -24,7 +25,8 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use sluice_model::Time;
 use sluice_model::forge::{
-    Comment, CommitStatus, ForgeKind, MergeRequest, Mergeability, Repo, Role, Sha, User,
+    Comment, CommitStatus, ForgeKind, MergeMethod, MergeRequest, MergeStyle, Mergeability, Repo,
+    Role, Sha, User,
 };
 use tokio::sync::OnceCell;
 use url::Url;
@@ -33,7 +35,8 @@ use self::client::Client;
 use self::webhook::Verifier;
 pub use self::wire::Account;
 use crate::{
-    Delivery, Error, Forge, GitAccess, Settings, Updated, WebhookError, transport, verdict,
+    Delivery, Error, Forge, GitAccess, OwnStatuses, Settings, Updated, WebhookError, transport,
+    verdict,
 };
 
 pub const REPORTER: u32 = 20;
@@ -173,15 +176,27 @@ impl Forge for Gitlab {
         })
     }
 
+    async fn is_member(&self, _: &Repo, team: &str, user: &User) -> Result<bool, Error> {
+        let reply =
+            self.client.send(GroupMember::builder().group(team).user(user.id).build()).await?;
+        Ok(reply.status != StatusCode::NOT_FOUND
+            && reply.json::<serde_json::Value>()?["state"] == "active")
+    }
+
     async fn approvers(&self, repo: &Repo, mr: &MergeRequest) -> Result<Vec<User>, Error> {
         verdict::other_writers(self, repo, mr, self.approvers_of_head(repo, mr).await?).await
     }
 
-    async fn mergeability(&self, repo: &Repo, mr: &MergeRequest) -> Result<Mergeability, Error> {
+    async fn mergeability(
+        &self,
+        repo: &Repo,
+        mr: &MergeRequest,
+        own: OwnStatuses<'_>,
+    ) -> Result<Mergeability, Error> {
         let current = self.mr(repo, mr.number).await?;
         match verdict::plain_obstacle(mr, &current.to_model(mr.default_branch.clone())?) {
             Some(obstacle) => Ok(obstacle),
-            None => self.judge(&current).await,
+            None => self.judge(&current, own).await,
         }
     }
 
@@ -223,7 +238,13 @@ impl Forge for Gitlab {
         self.report(repo, mr, status).await
     }
 
-    async fn merge(&self, repo: &Repo, number: u64, head: &Sha) -> Result<(), Error> {
+    async fn merge(
+        &self,
+        repo: &Repo,
+        number: u64,
+        head: &Sha,
+        style: MergeStyle,
+    ) -> Result<(), Error> {
         let checking = || Error::Unavailable(format!("GitLab is still checking !{number}"));
         let before = self.mr(repo, number).await?;
         if before.state == "merged" {
@@ -235,8 +256,11 @@ impl Forge for Gitlab {
         let mut endpoint = MergeMergeRequest::builder();
         endpoint.project(repo.id).merge_request(number).sha(head.as_str());
         // A project that requires squashing refuses a merge that does not ask for it.
-        if before.squash_on_merge == Some(true) {
+        if before.squash_on_merge == Some(true) || style.method == Some(MergeMethod::Squash) {
             endpoint.squash(true);
+        }
+        if style.deletes_branch {
+            endpoint.should_remove_source_branch(true);
         }
         let reply = self.client.send(endpoint.build()).await?;
         if reply.status.is_success() {
@@ -249,7 +273,7 @@ impl Forge for Gitlab {
             StatusCode::UNAUTHORIZED => Err(Error::Refused(format!(
                 "the bot may not merge !{number}. Allow it to merge into the protected branch"
             ))),
-            StatusCode::METHOD_NOT_ALLOWED => match self.judge(&after).await? {
+            StatusCode::METHOD_NOT_ALLOWED => match self.judge(&after, OwnStatuses::USUAL).await? {
                 Mergeability::Blocked(cause) => {
                     Err(Error::Refused(format!("GitLab cannot merge !{number}: {cause}")))
                 }

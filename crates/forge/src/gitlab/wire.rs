@@ -1,5 +1,7 @@
 //! The parts of GitLab's answers that Sluice reads.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use sluice_model::Time;
 use sluice_model::forge::{Comment, MergeRequest, MrState, Repo, Sha, User};
@@ -53,6 +55,8 @@ pub struct Mr {
     pub blocking_discussions_resolved: Option<bool>,
     pub squash_on_merge: Option<bool>,
     pub head_pipeline: Option<Pipeline>,
+    #[serde(default)]
+    labels: BTreeSet<String>,
 }
 
 impl Mr {
@@ -78,6 +82,9 @@ impl Mr {
             default_branch,
             created_at: self.created_at,
             merged_at: self.merged_at,
+            labels: self.labels.clone(),
+            source_repo: None,
+            author_teams: BTreeSet::new(),
         })
     }
 }

@@ -1,9 +1,9 @@
 use chrono::{TimeDelta, Utc};
 use sluice_forge::{Error, Hint, WebhookError};
-use sluice_model::forge::{APPLY_STATUS, MrState, PLAN_STATUS, Role, StatusState};
+use sluice_model::forge::{MrState, Role, StatusState};
 use sluice_test_forges::*;
 
-use crate::rig::{Rig, settle};
+use crate::rig::{APPLY_STATUS, PLAN_STATUS, Rig, settle};
 
 on!([Gitea, Gitlab, Github, GithubApp]: [
     reads_a_merge_request_through_its_life,

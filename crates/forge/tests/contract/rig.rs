@@ -3,11 +3,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chrono::Utc;
 use http::HeaderMap;
-use sluice_forge::{Credentials, Error, Forge, Hint, Settings};
+use sluice_forge::{Credentials, Error, Forge, Hint, OwnStatuses, Settings};
 use sluice_model::forge::{CommitStatus, MergeRequest, Mergeability, Repo, StatusState};
 use sluice_test_forges::{Flavor, TestForge, TestMr, TestRepo, write};
 use tokio::sync::mpsc;
 
+pub const PLAN_STATUS: &str = "sluice/plan";
+pub const APPLY_STATUS: &str = "sluice/apply";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn settings(host: &TestForge) -> Settings {
@@ -80,7 +82,8 @@ impl Rig {
     /// Why it cannot be merged, or "nothing".
     pub async fn obstacle(&self, mr: &TestMr) -> String {
         let mr = self.read(mr).await;
-        let ask = async || self.forge.mergeability(&self.repo, &mr).await.unwrap();
+        let ask =
+            async || self.forge.mergeability(&self.repo, &mr, OwnStatuses::USUAL).await.unwrap();
         match settle(ask, |answer| *answer == Mergeability::Checking).await {
             Mergeability::Mergeable => "nothing".into(),
             Mergeability::Blocked(cause) => cause,
@@ -89,8 +92,11 @@ impl Rig {
     }
 
     pub async fn merge(&self, head: &str) -> Result<(), Error> {
-        let ask =
-            async || self.forge.merge(&self.repo, self.mr.number, &head.parse().unwrap()).await;
+        let ask = async || {
+            self.forge
+                .merge(&self.repo, self.mr.number, &head.parse().unwrap(), Default::default())
+                .await
+        };
         settle(ask, |outcome| matches!(outcome, Err(Error::Unavailable(_)))).await
     }
 

@@ -2,10 +2,10 @@
 
 use chrono::{TimeDelta, Utc};
 use sluice_forge::{Credentials, Error, Settings, WebhookError};
-use sluice_model::forge::{PLAN_STATUS, Role, StatusState};
+use sluice_model::forge::{Role, StatusState};
 use sluice_test_forges::*;
 
-use crate::rig::{Rig, settings};
+use crate::rig::{PLAN_STATUS, Rig, settings};
 
 #[tokio::test]
 async fn gitlab_finishes_a_status_in_the_pipeline_where_it_began() {

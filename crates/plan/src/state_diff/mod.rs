@@ -61,7 +61,7 @@ pub fn state_diff(before: Option<&Snapshot>, after: &Snapshot, mut values: Value
             Values::Masked => diff::outputs(&outputs, &masker, diff::Limits::COMMENT),
             Values::Hidden => diff::output_names(&outputs, &masker),
         }),
-        drift: Vec::new(),
+        ..PlanSummary::default()
     }
 }
 

@@ -42,7 +42,28 @@ pub struct WaitItem {
     pub projects: Vec<String>,
 }
 
+/// A lock with where its project is.
+#[derive(FromRow)]
+pub struct PlacedLock {
+    pub repo: String,
+    pub project: String,
+    pub dir: String,
+    pub workspace: String,
+    pub merge_request: Option<i64>,
+    pub merge_request_url: Option<String>,
+    pub merge_request_author: Option<String>,
+    pub acquired_at: sluice_model::Time,
+}
+
 impl Store {
+    pub async fn placed_locks(&self) -> Result<Vec<PlacedLock>> {
+        let sql = "select m.*, l.project, l.acquired_at, p.dir, p.workspace
+             from locks l join merge_request_items m using (mr_id)
+             join projects p on p.repo_id = m.repo_id and p.name_digest = sha256(convert_to(l.project, 'UTF8'))
+             order by l.id";
+        Ok(sqlx::query_as(sql).fetch_all(&self.pool).await?)
+    }
+
     pub async fn locks(&self, sight: &Sight, filter: &Filter) -> Result<Page<LockItem>> {
         let sql = "select m.*, l.id, l.project, l.acquired_at, l.applied, l.busy,
                  coalesce(w.waiting, '{}') as waiting, coalesce(w.line, '[]') as line,
@@ -52,7 +73,7 @@ impl Store {
                      order by id desc limit 1
                  ), false) as interrupted
              from locks l join merge_request_items m using (mr_id) cross join lateral (
-                 select array_agg(o.merge_request order by place) as waiting, json_agg(o order by place) as line
+                 select array_remove(array_agg(o.merge_request order by place), null) as waiting, json_agg(o order by place) as line
                  from lock_line join merge_request_items o using (mr_id)
                  where l.state_id = any(state_ids) and o.mr_id <> l.mr_id and ($1 is null or o.repo_id = any($1))
              ) w

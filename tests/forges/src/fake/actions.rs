@@ -15,6 +15,7 @@ impl World {
             number,
             author,
             description: String::new(),
+            labels: Vec::new(),
             source: proposal.source.clone(),
             target: proposal.target.clone(),
             from_fork: proposal.from_fork,
@@ -98,6 +99,10 @@ impl World {
         self.announce(at, user, PullAction::Merged);
         self.pushed(at.repo, &branch, false, user);
         commit
+    }
+
+    pub fn delete_branch(&self, repo: usize, branch: &str) {
+        run(&self.repos[repo].dir, &["update-ref", "-d", &format!("refs/heads/{branch}")]);
     }
 
     pub fn review(&mut self, at: At, user: &str, approves: bool) {

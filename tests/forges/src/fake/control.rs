@@ -51,6 +51,11 @@ pub struct PipelineJob {
 pub struct FakeControl(Arc<Mutex<World>>);
 
 impl FakeControl {
+    /// In any repository.
+    pub fn has_branch(&self, name: &str) -> bool {
+        self.world().repos.iter().any(|repo| repo.resolve(&format!("refs/heads/{name}")).is_some())
+    }
+
     pub(super) fn new(world: World) -> Self {
         Self(Arc::new(Mutex::new(world)))
     }

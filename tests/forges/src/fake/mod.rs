@@ -261,6 +261,7 @@ impl Backend for Fake {
                 pull.is_checked = false;
                 PullAction::Retargeted { before: replace(&mut pull.target, branch.into()) }
             }
+            Change::Label(name) => return pull.labels.push(name.into()),
             Change::Ready => {
                 pull.draft = false;
                 PullAction::Ready

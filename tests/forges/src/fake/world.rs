@@ -102,6 +102,7 @@ pub struct Pull {
     pub number: u64,
     pub author: &'static str,
     pub description: String,
+    pub labels: Vec<String>,
     pub source: String,
     pub target: String,
     pub from_fork: bool,

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use sluice_model::address::Address;
 use sluice_model::discovery::Problem;
 use sluice_model::operation::Tried;
+use sluice_model::workflow::Builtin;
 use sluice_plan::Snapshot;
 use tokio::task::block_in_place;
 
@@ -13,6 +14,7 @@ use crate::jobs::bench::Bench;
 use crate::jobs::plan::learn_secrets_of_failure;
 use crate::setback::Result;
 use crate::transcript::Stdout;
+use crate::workflow::customise_edit;
 
 /// Far below the kernel's limit for a command line.
 const ADDRESSES_AT_ONCE: usize = 500;
@@ -56,7 +58,9 @@ pub async fn import(
     if before.is_some_and(|state| state.addresses().any(|it| it == address)) {
         return Err(taken(address).into());
     }
-    let var_files = bench.driver.var_files();
+    let var_files =
+        [bench.driver.var_files(), customise_edit(&mut bench.driver, Builtin::Import).await?]
+            .concat();
     let mut args = vec!["import", "-input=false", "-no-color"];
     args.extend(var_files.iter().chain(variables).map(String::as_str).chain([address, id]));
     let mut ran = bench.driver.run(&args, Stdout::Held).await?;
@@ -94,8 +98,11 @@ pub async fn forget(
     addresses: &[String],
 ) -> Result<Played> {
     check_known(before, addresses)?;
+    let extra = customise_edit(&mut bench.driver, Builtin::StateRm).await?;
     for some in addresses.chunks(ADDRESSES_AT_ONCE) {
-        let args = ["state", "rm", "-no-color"].into_iter().chain(some.iter().map(String::as_str));
+        let args = ["state", "rm", "-no-color"]
+            .into_iter()
+            .chain(extra.iter().chain(some).map(String::as_str));
         edit(bench, &Vec::from_iter(args)).await?;
     }
     played(bench, Some(before)).await

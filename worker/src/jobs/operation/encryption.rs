@@ -147,6 +147,16 @@ pub async fn check_key(
         .into());
     }
     let checkout = driver.checkout;
+    if driver.has_no_engine()
+        || checkout.workplace().dir != Path::new(REPO).join(&on.project.id.dir)
+    {
+        let message = "Its workflow plans a copy of the code, on which Sluice cannot try a key.";
+        return Err(Problem::new(
+            message,
+            "Encrypt this state by hand, once each reader has the key.",
+        )
+        .into());
+    }
     let path = checkout.root.join(checkout.replace(SAMPLE_FILE.into(), Some(&sample))?);
     let mut by_dir: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
     for ReadingBlock { dir, name } in blocks {

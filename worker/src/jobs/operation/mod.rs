@@ -20,9 +20,9 @@ use super::bench::Bench;
 use super::policies;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
-use crate::driver::Rights;
 use crate::journal::Journal;
 use crate::setback::{Explain, Result, Setback};
+use crate::step::Rights;
 
 /// An operation as it has gone on the copy.
 struct Played {
@@ -60,7 +60,7 @@ pub async fn rehearse(
         let plan = plan_afterwards(&mut bench, &task.args).await?;
         tried.blockers.extend(fault_in(&plan, operation));
         if task.scrutiny.has_policies {
-            policies = policies::check(&bench.driver, plan.is_ok()).await?;
+            policies = policies::check(&mut bench.driver, plan.is_ok()).await?;
         }
         afterwards = Some(plan);
     }

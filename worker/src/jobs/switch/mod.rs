@@ -19,8 +19,8 @@ use super::backup::{content_digest, prove_backup};
 use super::bench::Bench;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
-use crate::driver::Rights;
 use crate::setback::{Explain, Result};
+use crate::step::Rights;
 
 type Code = (ProjectTask, Checkout);
 

@@ -17,7 +17,7 @@ pub use self::payloads::hook;
 use self::payloads::{comment, repository, user};
 use super::call::{Call, answer, gateway_error, refuse};
 use super::world::{Access, At, PullState, Time, USERS, World};
-use crate::{BOT, Flavor};
+use crate::{BOT, Flavor, REVIEWER, TEAM};
 
 const DEFAULT_PAGE_SIZE: usize = 30;
 const MAX_COMMENT_CHARS: usize = 65_536;
@@ -53,6 +53,9 @@ pub fn serve(world: &mut World, call: &Call, path: &[&str]) -> Response {
         ("GET", ["v3", "user"]) => Some(answer(200, user(world, BOT))),
         ("GET", ["v3", "users", login]) => {
             find_user(world, login).map(|u| answer(200, user(world, u)))
+        }
+        ("GET", ["v3", "orgs", _, "teams", TEAM, "memberships", REVIEWER]) => {
+            Some(answer(200, json!({ "role": "member", "state": "active" })))
         }
         ("GET", ["v3", "user", "repos"]) => Some(list(call, repositories(world))),
         ("GET", ["v3", "installation", "repositories"]) if is_app => {
@@ -129,6 +132,10 @@ fn serve_repository(
             )
         }
         ("GET", ["branches", name @ ..]) => checks::branch(&world.repos[repo], &name.join("/"))?,
+        ("DELETE", ["git", "refs", "heads", name @ ..]) => {
+            world.delete_branch(repo, &name.join("/"));
+            StatusCode::NO_CONTENT.into_response()
+        }
         ("POST", ["statuses", sha]) => checks::post_status(world, call, repo, sha),
         ("GET", ["pulls"]) => list_pulls(world, call, repo),
         (_, ["pulls", number, rest @ ..]) => {

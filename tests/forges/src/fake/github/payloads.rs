@@ -78,6 +78,7 @@ pub fn summary(world: &World, at: At) -> Value {
         "user": user(world, pull.author),
         "state": if pull.state == PullState::Open { "open" } else { "closed" },
         "draft": pull.draft,
+        "labels": Vec::from_iter(pull.labels.iter().map(|name| json!({ "name": name }))),
         "head": side(&pull.source, pull.head(), source),
         "base": side(&pull.target, &repo.tips[&pull.target], Some(repository(world, repo))),
         "created_at": time(pull.created),

@@ -15,7 +15,7 @@ pub use self::payloads::hook;
 use self::payloads::{merge_request, note, project, time, user};
 use super::call::{Call, answer, gateway_error, refuse};
 use super::world::{Access, At, PullState, Time, USERS, World, user_id};
-use crate::BOT;
+use crate::{BOT, REVIEWER, TEAM};
 
 pub const PREFIX: &str = "/gitlab";
 const DEFAULT_PAGE_SIZE: usize = 20;
@@ -35,6 +35,11 @@ pub fn serve(world: &mut World, call: &Call, path: &[&str]) -> Response {
     }
     let response = match (call.method(), path) {
         ("GET", ["v4", "user"]) => Some(answer(200, user(BOT))),
+        ("GET", ["v4", "groups", TEAM, "members", id]) if user_id(REVIEWER).to_string() == *id => {
+            let mut member = user(REVIEWER);
+            (member["state"], member["access_level"]) = ("active".into(), 30.into());
+            Some(answer(200, member))
+        }
         ("GET", ["v4", "projects"]) => {
             let mut projects: Vec<_> = world
                 .repos
@@ -198,6 +203,9 @@ fn merge(world: &mut World, call: &Call, at: At) -> Response {
         refuse(422, "Branch cannot be merged")
     } else {
         world.merge(at, BOT, squash);
+        if call.param("should_remove_source_branch") == Some("true") {
+            world.delete_branch(at.repo, &world.pull(at).source);
+        }
         answer(200, payloads::details(world, at))
     }
 }

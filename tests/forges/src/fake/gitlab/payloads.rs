@@ -56,6 +56,7 @@ fn basics(world: &World, at: At) -> Value {
             PullState::Merged => "merged",
         },
         "draft": pull.draft,
+        "labels": pull.labels,
         "source_branch": pull.source,
         "target_branch": pull.target,
         "source_project_id": if pull.from_fork { repo.fork_id } else { Some(repo.id) },

@@ -64,7 +64,10 @@ impl World {
     pub fn start_ci(&mut self, at: At) {
         let sha = self.pull(at).head().to_owned();
         let names = self.repos[at.repo].statuses_required_of(self.pull(at)).to_vec();
-        for name in names.into_iter().filter(|name| !name.starts_with("sluice/")) {
+        for name in names
+            .into_iter()
+            .filter(|name| !["sluice/", "atlantis/"].iter().any(|own| name.starts_with(own)))
+        {
             let (id, pipeline) = (self.next_id(), self.pipeline_for(at.repo, &sha));
             self.pull_mut(at).head_pipeline = Some(pipeline);
             let repo = &mut self.repos[at.repo];

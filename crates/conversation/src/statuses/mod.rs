@@ -1,6 +1,10 @@
 //! The two commit statuses.
 
-use sluice_model::forge::{APPLY_STATUS, CommitStatus, ForgeKind, PLAN_STATUS, StatusState};
+mod projects;
+
+use std::collections::HashMap;
+
+use sluice_model::forge::{CommitStatus, ForgeKind, StatusState};
 use sluice_model::plan::Changes;
 use sluice_model::text::{count, shorten};
 
@@ -14,21 +18,34 @@ pub(crate) fn updates(talk: &mut Conversation, world: &World) -> Vec<CommitStatu
     if !talk.is_open() {
         return Vec::new();
     }
-    let status = |name: &str, (state, description): Verdict| CommitStatus {
-        commit: talk.mr.head.clone(),
-        name: name.to_owned(),
-        state,
-        description,
-        url: None,
-    };
-    let mut current = vec![status(PLAN_STATUS, plan_verdict(talk, world))];
+    let prefix = talk.habits.status_name();
+    let mut verdicts = vec![(format!("{prefix}/plan"), plan_verdict(talk, world))];
     // A status belongs to the commit. A green one from a merge request into a scratch branch
     // would let the same commit into the default branch unapplied.
     if talk.may_apply {
-        current.push(status(APPLY_STATUS, apply_verdict(talk, world.forge)));
+        verdicts.push((format!("{prefix}/apply"), apply_verdict(talk, world.forge)));
     }
-    let unsent =
-        current.iter().filter(|status| !talk.statuses_sent.contains(status)).cloned().collect();
+    if talk.habits.status_name.is_some() {
+        verdicts.extend(projects::verdicts(talk, prefix, !world.rules.policy_sets.is_empty()));
+    }
+    let status = |(name, (state, description)): (String, Verdict)| CommitStatus {
+        commit: talk.mr.head.clone(),
+        name,
+        state,
+        description: talk.in_own_words(description),
+        url: None,
+    };
+    let current = Vec::from_iter(verdicts.into_iter().map(status));
+    let mut sent: HashMap<_, _> = talk.statuses_sent.iter().map(|it| (&it.name, it)).collect();
+    let mut unsent =
+        Vec::from_iter(current.iter().filter(|it| sent.remove(&it.name) != Some(it)).cloned());
+    // On GitLab, that of a project which has dropped out would hold the pipeline up for ever.
+    let left_over =
+        sent.into_values().filter(|it| it.name.contains(": ") && it.state != StatusState::Success);
+    unsent
+        .extend(left_over.map(|it| {
+            status((it.name.clone(), (StatusState::Success, "Not affected".to_owned())))
+        }));
     talk.statuses_sent = current;
     unsent
 }

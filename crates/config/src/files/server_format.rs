@@ -1,0 +1,100 @@
+//! `repos.yaml` as it is written. The doc comments here are the schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::forms::Unused;
+use super::policies::Policies;
+use super::repo_format::Autodiscover;
+use super::workflow_format::{HookEntry, WorkflowEntry};
+use super::yaml::{At, RequirementName};
+
+/// The operator's rules for each repository.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "repos.yaml")]
+#[expect(dead_code, reason = "some keys are only accepted")]
+pub struct ServerFile {
+    /// For each key, the last matching entry that sets it wins. Hooks add up.
+    pub repos: Option<Vec<RepoEntry>>,
+    /// One named `default` replaces the built-in one.
+    pub workflows: Option<BTreeMap<String, Option<WorkflowEntry>>>,
+    pub policies: Option<Policies>,
+    /// Atlantis's. It is refused, since to ignore it would let more people command.
+    pub team_authz: Option<At<Unused>>,
+    pub metrics: Option<Unused>,
+    pub external_stores: Option<Unused>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Repo")]
+#[expect(dead_code, reason = "some keys are only accepted")]
+pub struct RepoEntry {
+    /// host/owner/repo, in which * matches anything, or /a regular expression/.
+    pub id: At<String>,
+    /// /A regular expression/ of the target branches that are served, and may apply.
+    pub branch: Option<At<String>>,
+    /// In place of sluice.yaml and atlantis.yaml, from the repository's root.
+    pub repo_config_file: Option<At<String>>,
+    /// What a merge request must meet before an apply.
+    pub apply_requirements: Option<Vec<RequirementName>>,
+    /// The same before a plan.
+    pub plan_requirements: Option<Vec<RequirementName>>,
+    /// The same, besides apply_requirements, before work on a state.
+    pub import_requirements: Option<Vec<RequirementName>>,
+    /// The keys that a repository's own config may replace.
+    pub allowed_overrides: Option<Vec<Override>>,
+    /// For a project that names none.
+    pub workflow: Option<At<String>>,
+    /// Those of this file that a project may name. Default: all.
+    pub allowed_workflows: Option<Vec<At<String>>>,
+    /// Let a repository define workflows, and so let merge requests choose the commands that run.
+    pub allow_custom_workflows: Option<bool>,
+    pub pre_workflow_hooks: Option<Vec<HookEntry>>,
+    pub post_workflow_hooks: Option<Vec<HookEntry>>,
+    /// Outranks the repository's own.
+    pub autodiscover: Option<Autodiscover>,
+    /// The pool for discovery, and for any project that names none.
+    pub pool: Option<At<String>>,
+    /// The other pools that a project may name. Default: all.
+    pub allowed_pools: Option<Vec<At<String>>>,
+    /// Let writers run merge requests from forks.
+    pub allow_forks: Option<bool>,
+    /// For a repository whose sluice.yaml does not say.
+    pub automerge: Option<bool>,
+    /// After an automerge.
+    pub delete_source_branch_on_merge: Option<bool>,
+    /// Patterns of target branches that may apply, besides the default branch.
+    pub apply_branches: Option<Vec<String>>,
+    /// host/owner/repo patterns that may be fetched as modules. Default: the same top-level owner.
+    pub module_repos: Option<Vec<String>>,
+    /// Patterns, with *, of the addresses that only an apply which names them may destroy.
+    pub protect: Option<Vec<At<String>>>,
+    /// Whether plans are held to the policies. Default: true.
+    pub policy_check: Option<bool>,
+    /// The scripts of the workflow's policy_check stage give the verdict, in place of Conftest.
+    pub custom_policy_check: Option<bool>,
+    /// How often to plan the default branch and report drift, as in 12h. Default: off.
+    pub drift_interval: Option<At<String>>,
+    pub repo_locks: Option<Unused>,
+    pub repo_locking: Option<Unused>,
+    pub silence_pr_comments: Option<Unused>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Override {
+    ApplyRequirements,
+    PlanRequirements,
+    ImportRequirements,
+    Workflow,
+    DeleteSourceBranchOnMerge,
+    PolicyCheck,
+    CustomPolicyCheck,
+    RepoLocks,
+    RepoLocking,
+    SilencePrComments,
+}

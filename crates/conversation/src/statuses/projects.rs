@@ -1,0 +1,78 @@
+//! The statuses that Atlantis has besides the two: one for the policies, and two for each project.
+
+use sha2::{Digest, Sha256};
+use sluice_model::forge::StatusState::{Failure, Pending, Running, Success};
+
+use super::Verdict;
+use crate::record::{Conversation, Entry, Idle, Phase};
+use crate::wording;
+
+/// GitHub counts characters and GitLab's client counts bytes, so this many bytes fit both.
+const NAME_BYTES: usize = 255;
+const HASH_DIGITS: usize = 12;
+
+/// By name.
+pub fn verdicts(talk: &Conversation, prefix: &str, has_policies: bool) -> Vec<(String, Verdict)> {
+    let mut all =
+        Vec::from_iter(has_policies.then(|| (format!("{prefix}/policy_check"), policies(talk))));
+    for entry in talk.entries.values() {
+        let id = &entry.project.id;
+        let label = match entry.project.given_name() {
+            "" => format!("{}/{}", id.dir, id.workspace),
+            name => name.to_owned(),
+        };
+        all.push((fitted(format!("{prefix}/plan: {label}")), plan(entry)));
+        if talk.may_apply {
+            all.push((fitted(format!("{prefix}/apply: {label}")), apply(entry)));
+        }
+    }
+    all
+}
+
+/// Two long names that differ only at the end stay different.
+fn fitted(name: String) -> String {
+    if name.len() <= NAME_BYTES {
+        return name;
+    }
+    let start = &name[..name.floor_char_boundary(NAME_BYTES - HASH_DIGITS - 1)];
+    format!("{start}-{}", &hex::encode(Sha256::digest(&name))[..HASH_DIGITS])
+}
+
+fn policies(talk: &Conversation) -> Verdict {
+    let is_unchecked = |phase: &Phase| {
+        phase.is_planning()
+            || matches!(phase, Phase::Idle(_) | Phase::Blocked(_) | Phase::PlanFailed { .. })
+    };
+    if talk.entries.values().any(Entry::fails_a_policy) {
+        (Failure, "A plan does not pass the policies".to_owned())
+    } else if talk.discovery.last.is_none() || talk.any(is_unchecked) {
+        (Pending, "Not every project is planned".to_owned())
+    } else {
+        (Success, "Every plan passes".to_owned())
+    }
+}
+
+fn plan(entry: &Entry) -> Verdict {
+    match &entry.phase {
+        phase if phase.is_planning() => (Running, "Planning".to_owned()),
+        Phase::PlanFailed { .. } | Phase::Blocked(_) => (Failure, "Cannot plan".to_owned()),
+        Phase::Idle(_) => (Pending, "Not planned".to_owned()),
+        phase => (
+            Success,
+            phase.plan().map_or("Planned".to_owned(), |plan| wording::changes(&plan.changes)),
+        ),
+    }
+}
+
+fn apply(entry: &Entry) -> Verdict {
+    let (state, description) = match &entry.phase {
+        phase if phase.is_applying() => (Running, "Applying"),
+        Phase::ApplyFailed { .. } | Phase::Interrupted { .. } => (Failure, "Did not apply in full"),
+        Phase::Idle(Idle::RolledBack) => (Failure, "Rolled back"),
+        Phase::Applied { .. } if entry.is_done() => (Success, "Applied"),
+        _ if entry.is_done() => (Success, "Nothing to apply"),
+        _ if entry.awaits_merge() => (Success, "The merge applies it"),
+        _ => (Pending, "Not applied yet"),
+    };
+    (state, description.to_owned())
+}

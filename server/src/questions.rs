@@ -1,0 +1,211 @@
+//! What the conductor asks a forge before a turn.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use futures::future::try_join_all;
+use sluice_conversation::command::{self, Verb};
+use sluice_conversation::{Checks, Conversation, Merge, News, Order};
+use sluice_forge::{Error as ForgeError, Forge, OwnStatuses};
+use sluice_model::Time;
+use sluice_model::forge::{
+    Comment, MergeRequest, Mergeability, MrState, Repo, Role, User, is_api_request,
+};
+use sluice_model::gates::{RepoRules, Requirement};
+use sluice_store::{Event, OpenTurn, Received, RepoRecord};
+
+use crate::app::App;
+
+/// A webhook that is later than this was resent, and counts as written when its comment was.
+const WEBHOOK_DELAY: TimeDelta = TimeDelta::seconds(60);
+/// Some forges round a time down to a whole second.
+const ROUNDING: TimeDelta = TimeDelta::seconds(1);
+
+#[derive(Default)]
+pub struct Answers {
+    /// The merge request as it is now, if any event calls for that.
+    pub seen: Option<MergeRequest>,
+    pub orders: Vec<Order>,
+    pub merge: Option<Merge>,
+    /// For an errand, and for the requirements of a plan.
+    pub checks: Option<Checks>,
+    pub plan_checks: Option<Checks>,
+}
+
+/// Where there is no merge request to ask about.
+pub fn unchecked() -> Checks {
+    Checks {
+        approvers: Vec::new(),
+        mergeability: Mergeability::Blocked("there is no merge request".to_owned()),
+    }
+}
+
+fn is_refusal(error: &ForgeError) -> bool {
+    matches!(error, ForgeError::Refused(_) | ForgeError::NotFound(_))
+}
+
+pub async fn ask_forge(
+    app: &App,
+    turn: &OpenTurn,
+    rules: &RepoRules,
+) -> Result<Answers, ForgeError> {
+    let errand = turn
+        .events
+        .iter()
+        .find_map(|it| if let Event::Errand { mr, .. } = &it.event { Some(mr) } else { None });
+    if is_api_request(turn.number) {
+        return Ok(Answers { seen: errand.map(|mr| *mr.clone()), ..Answers::default() });
+    }
+    let calls_for_reading = |received: &Received| match &received.event {
+        Event::Changed { .. }
+        | Event::Comment { .. }
+        | Event::Errand { .. }
+        | Event::News(News::ChecksWanted) => true,
+        Event::TargetMoved { tip } => {
+            turn.conversation.as_ref().is_some_and(|talk| talk.follows_target(tip.as_ref()))
+        }
+        Event::RunEnded { .. } | Event::News(_) => false,
+    };
+    if !turn.events.iter().any(calls_for_reading) || !app.allows(&turn.repo.site, &turn.repo.repo) {
+        return Ok(Answers::default());
+    }
+    let forge = &*app.forge_of(&turn.repo)?.api;
+    let orders = turn.events.iter().filter_map(|Received { event, at }| match event {
+        Event::Comment { comment, polled } => {
+            Some(read_order(forge, &turn.repo, rules, comment, *polled, *at))
+        }
+        _ => None,
+    });
+    let (mut mr, orders) =
+        tokio::try_join!(forge.merge_request(&turn.repo.repo, turn.number), try_join_all(orders))?;
+    let mut orders: Vec<_> =
+        orders.into_iter().flatten().filter(|_| rules.serves(&mr.target_branch)).collect();
+    if !rules.habits.teams.is_empty() {
+        mr.author_teams = teams_of(forge, &turn.repo.repo, rules, &mr.author).await?;
+    }
+    let is_apply = |order: &&mut Order| {
+        order.role >= Role::Writer
+            && order
+                .request
+                .as_ref()
+                .is_ok_and(|command| matches!(command.verb, Verb::Apply | Verb::Test))
+    };
+    let applies: Vec<_> = orders.iter_mut().filter(is_apply).collect();
+    let talk = turn.conversation.as_ref();
+    let merged_at = mr.merged_at.filter(|_| talk.is_some_and(Conversation::awaits_merge));
+    let is_patient = talk.is_none_or(|talk| talk.requires(Requirement::Mergeable));
+    let ask = async |is_for_plan| {
+        let own = OwnStatuses { name: rules.habits.status_name(), is_for_plan };
+        check(forge, &turn.repo, &mr, own, is_patient).await.map(Some)
+    };
+    let is_wanted = merged_at.is_some()
+        || errand.is_some()
+        || (!applies.is_empty() && mr.state != MrState::Closed);
+    let checks = if is_wanted { ask(false).await? } else { None };
+    applies.into_iter().for_each(|order| order.checks.clone_from(&checks));
+    let merge =
+        merged_at.zip(checks.clone()).map(|(at, checks)| Merge { at: at + ROUNDING, checks });
+    let is_wanted = turn.events.iter().any(|it| it.event == Event::News(News::ChecksWanted));
+    let plan_checks = if is_wanted { ask(true).await? } else { None };
+    Ok(Answers { seen: Some(mr), orders, merge, checks, plan_checks })
+}
+
+/// Of those that the operator has named. One that the bot may not look into has no members.
+async fn teams_of(
+    forge: &dyn Forge,
+    repo: &Repo,
+    rules: &RepoRules,
+    user: &User,
+) -> Result<BTreeSet<String>, ForgeError> {
+    let mut teams = BTreeSet::new();
+    for team in rules.teams() {
+        match forge.is_member(repo, team, user).await {
+            Err(error) if is_refusal(&error) => {
+                tracing::warn!(team, %error, "cannot read a team, so nobody is in it")
+            }
+            is_member => teams.extend(is_member?.then(|| team.clone())),
+        }
+    }
+    Ok(teams)
+}
+
+async fn read_order(
+    forge: &dyn Forge,
+    repo: &RepoRecord,
+    rules: &RepoRules,
+    comment: &Comment,
+    polled: bool,
+    received_at: Time,
+) -> Result<Option<Order>, ForgeError> {
+    let (written_at, arrived_at) = if polled || received_at > comment.created_at + WEBHOOK_DELAY {
+        (comment.created_at, comment.created_at)
+    } else {
+        (received_at.min(comment.created_at + ROUNDING), received_at)
+    };
+    let bot = forge.bot().await?;
+    if arrived_at < repo.first_seen_at || comment.author.id == bot.id {
+        return Ok(None);
+    }
+    let Some(request) = command::parse(&comment.body, &bot.login, &rules.habits) else {
+        return Ok(None);
+    };
+    let (role, request) = match forge.role(&repo.repo, &comment.author).await {
+        Err(ForgeError::Refused(why)) => (
+            Role::Reader,
+            Err(format!(
+                "Sluice may not look up your role, so the operator must check its token. \
+                 The forge said: {why}"
+            )),
+        ),
+        role => (role?, request),
+    };
+    let author = comment.author.clone();
+    Ok(Some(Order {
+        comment: comment.id,
+        teams: teams_of(forge, &repo.repo, rules, &author).await?,
+        author,
+        role,
+        request,
+        written_at,
+        arrived_at,
+        checks: None,
+    }))
+}
+
+/// What a forge refuses to tell counts as unmet, which stops only the projects that require it.
+async fn check(
+    forge: &dyn Forge,
+    repo: &RepoRecord,
+    mr: &MergeRequest,
+    own: OwnStatuses<'_>,
+    is_patient: bool,
+) -> Result<Checks, ForgeError> {
+    let mergeability = async {
+        if mr.state == MrState::Merged {
+            return Ok(Mergeability::Mergeable);
+        }
+        for _ in 0..if is_patient { 15 } else { 0 } {
+            match forge.mergeability(&repo.repo, mr, own).await? {
+                Mergeability::Checking => tokio::time::sleep(Duration::from_secs(1)).await,
+                verdict => return Ok(verdict),
+            }
+        }
+        forge.mergeability(&repo.repo, mr, own).await
+    };
+    let (approvers, mergeability) = tokio::join!(forge.approvers(&repo.repo, mr), mergeability);
+    let approvers = match approvers {
+        Err(error) if is_refusal(&error) => {
+            tracing::warn!(%error, "cannot read approvals, so there are none");
+            Vec::new()
+        }
+        approvers => approvers?,
+    };
+    let mergeability = match mergeability {
+        Err(error) if is_refusal(&error) => {
+            Mergeability::Blocked(format!("Sluice may not check that: {error}"))
+        }
+        mergeability => mergeability?,
+    };
+    Ok(Checks { approvers, mergeability })
+}

@@ -1,0 +1,105 @@
+//! What Atlantis hands to every run, and Sluice only if it is told to. No value is ever printed.
+
+use std::path::Path;
+
+use sluice_model::text::wildcard_match;
+
+use super::Environment;
+
+/// Of the variables that engines, backends and providers read.
+const LIKELY: [&str; 24] = [
+    "ALICLOUD_*",
+    "ARM_*",
+    "AWS_*",
+    "AZURE_*",
+    "CLOUDSDK_*",
+    "CONSUL_*",
+    "GOOGLE_*",
+    "KUBE_*",
+    "KUBECONFIG",
+    "NOMAD_*",
+    "OCI_*",
+    "OS_*",
+    "PG*",
+    "SSH_AUTH_SOCK",
+    "TERRAGRUNT_*",
+    "TF_*",
+    "TG_*",
+    "VAULT_*",
+    "*CREDENTIAL*",
+    "*PASSW*",
+    "*PROXY",
+    "*SECRET*",
+    "*TOKEN*",
+    "*_KEY*",
+];
+const NEVER: [&str; 4] = ["ATLANTIS_*", "SLUICE_*", "TF_PLUGIN_CACHE_DIR", "TF_DATA_DIR"];
+
+/// In the home directory, each with what leads a run to it.
+const FILES: [(&str, &str); 9] = [
+    (".aws", "SLUICE_RUN_READ, AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE"),
+    (".azure", "SLUICE_RUN_WRITE and AZURE_CONFIG_DIR"),
+    (".config/gcloud", "SLUICE_RUN_READ and GOOGLE_APPLICATION_CREDENTIALS"),
+    (".git-credentials", "module_repos in repos.yaml, for modules on the same forge"),
+    (".kube", "SLUICE_RUN_READ and KUBE_CONFIG_PATH"),
+    (".netrc", "SLUICE_RUN_READ and NETRC"),
+    (".ssh", "SLUICE_RUN_READ and GIT_SSH_COMMAND; modules on the same forge need no key"),
+    (".terraformrc", "SLUICE_CLI_CONFIG"),
+    (".vault-token", "VAULT_TOKEN"),
+];
+
+pub fn notes(env: &Environment) -> Vec<String> {
+    let setting = |name: &str, separator| {
+        env.get(name)
+            .into_iter()
+            .flat_map(move |it| it.split(separator))
+            .filter(|it| !it.is_empty())
+    };
+    let fits = |patterns: &[&str], name: &str| {
+        patterns.iter().any(|it| wildcard_match(it, &name.to_uppercase()))
+    };
+    let is_readable = |path: &Path| {
+        let granted = setting("SLUICE_RUN_READ", ':')
+            .chain(setting("SLUICE_RUN_WRITE", ':'))
+            .chain(setting("SLUICE_CLI_CONFIG", ':'));
+        granted
+            .map(Into::into)
+            .chain(sluice_sandbox::system_paths())
+            .any(|root| path.starts_with(root))
+    };
+    let likely =
+        Vec::from_iter(env.iter().filter(|(name, _)| fits(&LIKELY, name) && !fits(&NEVER, name)));
+    let is_passed =
+        |name: &str| setting("SLUICE_PASS_ENV", ',').any(|it| wildcard_match(it.trim(), name));
+    let unseen = Vec::from_iter(
+        likely.iter().map(|(name, _)| name.as_str()).filter(|name| !is_passed(name)),
+    );
+    let mut notes = Vec::from_iter((!unseen.is_empty()).then(|| {
+        let all =
+            Vec::from_iter(setting("SLUICE_PASS_ENV", ',').chain(unseen.iter().copied())).join(",");
+        format!(
+            "Runs will no longer see {}. To pass them all, set SLUICE_PASS_ENV={all}",
+            unseen.join(", ")
+        )
+    }));
+    let files = likely.iter().map(|(name, value)| (name, Path::new(value)));
+    let files =
+        files.filter(|(_, path)| path.is_absolute() && path.is_file() && !is_readable(path));
+    notes.extend(files.map(|(name, _)| {
+        format!(
+            "Runs cannot read the file that {name} names. Add its directory to SLUICE_RUN_READ."
+        )
+    }));
+    for (file, remedy) in FILES {
+        if env
+            .get("HOME")
+            .map(|home| Path::new(home).join(file))
+            .is_some_and(|it| it.exists() && !is_readable(&it))
+        {
+            notes.push(format!(
+                "Runs have a home of their own, without ~/{file}. If they need it, use {remedy}."
+            ));
+        }
+    }
+    notes
+}

@@ -1,0 +1,175 @@
+//! Holds `docs/atlantis-reference.md` to what the program does.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use sluice_model::gates::RepoRules;
+
+use super::reference::{self, Fate, Row};
+use super::{Environment, Flags, credentials, report, translate};
+
+fn flags(arguments: &[&str], env: &[(&str, &str)]) -> anyhow::Result<Flags> {
+    Flags::read(&Vec::from_iter(arguments.iter().map(ToString::to_string)), &variables(env))
+}
+
+fn variables(pairs: &[(&str, &str)]) -> Environment {
+    pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
+fn sample(row: Row, dir: &std::path::Path) -> String {
+    let file = |name: &str| dir.join(name).display().to_string();
+    let value = match (row.name(), row.spelling.split_once('=').map_or("", |it| it.1)) {
+        ("config", _) => file("config.yaml"),
+        ("allow-commands", _) => "all".into(),
+        (_, "FILE") => file("repos.yaml"),
+        (_, "JSON") => r#"{"repos": [{"id": "/.*/", "automerge": true}]}"#.into(),
+        (_, "MODE") => "enabled".into(),
+        (_, "METHOD") => "squash".into(),
+        (_, "PAIRS") => "infra:apply".into(),
+        (_, "") => "true".into(),
+        _ => "7".into(),
+    };
+    format!("--{}={value}", row.name())
+}
+
+#[test]
+fn each_flag_has_the_effect_that_its_row_claims() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("config.yaml"), "automerge: true").unwrap();
+    std::fs::write(dir.path().join("repos.yaml"), "repos: [{id: /.*/, allow_forks: true}]")
+        .unwrap();
+    std::fs::write(dir.path().join("own.yaml"), "policies: {policy_sets: [{name: a}]}").unwrap();
+    let secrets = ["GITHUB", "GITLAB", "GITEA"]
+        .map(|it| (format!("SLUICE_{it}_WEBHOOK_SECRET"), "s".to_owned()));
+    let effect = |extra: &[&str]| -> anyhow::Result<(Environment, RepoRules)> {
+        let flags = flags(&[&["--repo-allowlist=*", "--tfe-token=t"], extra].concat(), &[])?;
+        let repos = translate::repos(&flags, Some(&dir.path().join("own.yaml")))?;
+        Ok((translate::settings(&flags, &secrets.clone().into())?, repos.rules_for("host/a/b")))
+    };
+    let without = effect(&[]).unwrap();
+    // Atlantis's 126, one key of its config file, and three flags that it once had.
+    assert_eq!(reference::flags().map(|row| row.name()).collect::<BTreeSet<_>>().len(), 130);
+    for row in reference::flags().filter(|row| row.name() != "help") {
+        let with = effect(&[&sample(row, dir.path())]);
+        match row.fate {
+            Fate::Refused => assert!(with.unwrap_err().to_string().contains(row.note), "{row:?}"),
+            Fate::NotNeeded => assert_eq!(with.unwrap(), without, "{row:?}"),
+            Fate::Same => assert_ne!(with.unwrap(), without, "{row:?}"),
+            Fate::Differs => assert!(with.is_ok(), "{row:?}"),
+        }
+        assert!(row.fate == Fate::Same || !row.note.is_empty(), "{row:?}");
+    }
+}
+
+/// Each key's path, and whether it is only accepted.
+fn keys_of(node: &Value, path: &str, root: &Value, into: &mut Vec<(String, bool)>) -> bool {
+    let linked = node["$ref"].as_str().and_then(|it| root.pointer(&it[1..]));
+    let choices =
+        ["anyOf", "allOf", "oneOf"].into_iter().filter_map(|it| node[it].as_array()).flatten();
+    let mut has_keys = false;
+    for inner in linked.into_iter().chain(node.get("items")).chain(choices) {
+        has_keys |= keys_of(inner, path, root, into);
+    }
+    for (key, inner) in node["properties"].as_object().into_iter().flatten() {
+        has_keys = true;
+        if !keys_of(inner, &format!("{path}{key}."), root, into) {
+            into.push((format!("{path}{key}"), inner.to_string().contains("has no effect")));
+        }
+    }
+    has_keys
+}
+
+#[test]
+fn each_key_that_is_read_has_its_row_and_each_row_its_key() {
+    let (own, server) = (sluice_config::repo_schema(), sluice_config::server_schema());
+    let sluices = include_str!("../../docs/configuration.md");
+    for (heading, schema) in [("atlantis.yaml", &own), ("repos.yaml", &server)] {
+        let mut keys = Vec::new();
+        keys_of(schema, "", schema, &mut keys);
+        let rows = Vec::from_iter(reference::table(heading));
+        for row in &rows {
+            let (_, is_unused) = keys
+                .iter()
+                .find(|it| it.0 == row.name())
+                .unwrap_or_else(|| panic!("{row:?} is not read"));
+            assert!(
+                row.fate == Fate::Refused || *is_unused == (row.fate == Fate::NotNeeded),
+                "{row:?}"
+            );
+        }
+        for (path, is_unused) in keys.iter().filter(|it| !rows.iter().any(|row| row.name() == it.0))
+        {
+            let key = path.rsplit('.').next().unwrap();
+            assert!(!is_unused && sluices.contains(&format!("`{key}`")), "{path} has no row");
+        }
+    }
+    let definitions = server["definitions"].as_object().unwrap().values();
+    let steps = definitions
+        .filter_map(|it| it["properties"].as_object())
+        .find(|it| it.contains_key("multienv"))
+        .unwrap();
+    let rows = BTreeSet::from_iter(reference::table("Workflow steps").map(|row| row.name()));
+    assert_eq!(rows, steps.keys().map(String::as_str).collect());
+}
+
+#[test]
+fn an_argument_outranks_a_variable_which_outranks_the_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        "\u{feff}port: 1  \r\ngh-user: file\r\ngh-org: file\r\nautomerge: true\r\n",
+    )
+    .unwrap();
+    let env = [
+        ("ATLANTIS_CONFIG", file.path().to_str().unwrap()),
+        ("ATLANTIS_PORT", "2"),
+        ("ATLANTIS_GH_USER", "variable"),
+    ];
+    let read = flags(&["--port=9", "--port", "3", "--automerge=false"], &env).unwrap();
+    assert_eq!(
+        ["port", "gh-user", "gh-org"].map(|it| read.get(it).unwrap()),
+        ["3", "variable", "file"]
+    );
+    assert!(!read.is_on("automerge"));
+
+    std::fs::write(&file, "port: 1\ngh-tokn: x\n").unwrap();
+    let error = flags(&[], &env).err().unwrap().to_string();
+    assert!(
+        error.ends_with(":2: unknown key \"gh-tokn\"\n  fix: Did you mean \"gh-token\"?"),
+        "{error}"
+    );
+    let error = |arguments| flags(arguments, &[]).err().unwrap().to_string();
+    assert_eq!(error(&["--automerg"]), "there is no flag --automerg. Did you mean \"automerge\"?");
+    assert!(!error(&["--automerge", "hunter2"]).contains("hunter2"));
+    assert!(flags(&["--discard-approval-on-plan=false"], &[]).is_ok());
+}
+
+#[test]
+fn credentials_are_named_and_never_shown() {
+    let env = [
+        ("AWS_SECRET_ACCESS_KEY", "hunter2"),
+        ("CLOUDFLARE_API_TOKEN", "hunter2"),
+        ("TF_VAR_size", "1"),
+        ("ATLANTIS_GH_TOKEN", "hunter2"),
+        ("LANG", "C"),
+        ("SLUICE_PASS_ENV", "TF_VAR_*"),
+    ];
+    assert_eq!(
+        credentials::notes(&variables(&env)),
+        [
+            "Runs will no longer see AWS_SECRET_ACCESS_KEY, CLOUDFLARE_API_TOKEN. To pass them all, set \
+          SLUICE_PASS_ENV=TF_VAR_*,AWS_SECRET_ACCESS_KEY,CLOUDFLARE_API_TOKEN"
+        ]
+    );
+}
+
+#[test]
+fn requirements_that_atlantis_merges_otherwise_get_a_warning() {
+    let repos = json!([{"id": "/.*/", "apply_requirements": ["approved"]}, {"id": "h/a/b", "workflow": "w"}, {"id": "h/a/c", "apply_requirements": []}]);
+    let notes = report::inheritance_notes(&json!({"repos": repos, "policies": {}}));
+    assert!(
+        notes[0].starts_with("The entry h/a/b inherits")
+            && notes[1].starts_with("The entry h/a/c clears"),
+        "{notes:?}"
+    );
+}

@@ -1,0 +1,156 @@
+//! One program in the sandbox: what it gets, and what its end means.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sluice_model::discovery::Problem;
+use sluice_model::limits::MB;
+use sluice_plan::Secrets;
+use sluice_sandbox::{Exit, Limits, Step};
+use tokio_util::sync::CancellationToken;
+
+use crate::attempt::Attempt;
+use crate::environment::{Variables, modules_through_proxy, secrets_in};
+use crate::setback::Result;
+use crate::transcript::{Stdout, Transcript};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rights {
+    Plan,
+    Apply,
+}
+
+/// A command that has ended. What it held back is not in the log yet.
+pub struct Ran<'a> {
+    pub exit: Exit,
+    pub transcript: Transcript<'a>,
+}
+
+impl Ran<'_> {
+    pub fn succeeded(&self) -> bool {
+        matches!(self.exit, Exit::Code(0) | Exit::Stopped { code: Some(0) })
+    }
+
+    /// If so, an engine has neither saved its state nor freed the backend's lock.
+    pub fn was_killed(&self) -> bool {
+        matches!(
+            self.exit,
+            Exit::Signal(_)
+                | Exit::OutOfMemory
+                | Exit::Stopped { code: None }
+                | Exit::TimedOut { code: None }
+        )
+    }
+}
+
+impl Attempt {
+    /// For a program that works in `root`, with the secrets among them.
+    pub fn environment(&self, root: &Path, rights: Rights) -> (Variables, Secrets) {
+        let mut env = match rights {
+            Rights::Plan => self.worker.environment.for_plan(),
+            Rights::Apply => self.worker.environment.for_apply(),
+        };
+        let mut secrets = secrets_in(&env);
+        secrets.add(&self.assignment.module_token);
+        secrets.extend(self.worker.registry_tokens.clone());
+        env.insert("HOME".to_owned(), root.join("home").display().to_string());
+        (env, secrets)
+    }
+
+    /// With these, git can fetch private modules.
+    pub fn module_access(&self) -> Variables {
+        let Self { assignment, client, .. } = self;
+        modules_through_proxy(
+            &assignment.forge_url,
+            &client.url("modules/"),
+            &assignment.module_token,
+        )
+    }
+
+    fn timeout(&self, rights: Rights) -> Duration {
+        match rights {
+            Rights::Plan => self.worker.settings.plan_timeout,
+            Rights::Apply => self.worker.settings.apply_timeout,
+        }
+    }
+
+    /// A step with no program yet, which may write in `root`. `spent` counts against its time.
+    pub fn confined_to(&self, root: &Path, rights: Rights, spent: Duration) -> Step {
+        let settings = &self.worker.settings;
+        // Cutting an apply short can lose what it has created, so it gets long to wind down.
+        let grace = Duration::from_secs(if rights == Rights::Apply { 600 } else { 5 });
+        Step {
+            program: Default::default(),
+            args: Vec::new(),
+            env: Variables::new(),
+            dir: root.to_owned(),
+            read: [
+                self.worker.toolchain.readable_paths(),
+                vec![self.git.objects()],
+                settings.run_read.clone(),
+            ]
+            .concat(),
+            write: [settings.run_write.clone(), vec![root.to_owned()]].concat(),
+            limits: Limits {
+                time: self.timeout(rights).saturating_sub(spent),
+                memory_bytes: settings.memory_bytes,
+                grace,
+            },
+        }
+    }
+
+    pub async fn run_step(
+        &self,
+        step: &Step,
+        stop: &CancellationToken,
+        stdout: Stdout,
+    ) -> Result<Ran<'_>> {
+        let mut transcript = Transcript::new(&self.log, stdout, self.dir.path())?;
+        let exit = self
+            .worker
+            .sandbox
+            .run(step, stop, &mut |stream, bytes| transcript.push(stream, bytes))
+            .await?;
+        transcript.finish();
+        tracing::debug!(command = step.args.first(), ?exit, "a step has ended");
+        Ok(Ran { exit, transcript })
+    }
+
+    /// Why `program` did not succeed.
+    pub fn trouble(&self, program: &str, exit: Exit, rights: Rights) -> Problem {
+        match exit {
+            Exit::Code(code) => Problem::new(
+                format!("{program} failed with the exit code {code}."),
+                "Read the log.",
+            ),
+            Exit::Stopped { .. } => Problem::new(format!("{program} was stopped."), "Plan again."),
+            Exit::Signal(signal) => Problem::new(
+                format!("{program} was killed by signal {signal}."),
+                "Read the log, then plan again.",
+            ),
+            Exit::TimedOut { .. } => {
+                let setting = if rights == Rights::Apply {
+                    "SLUICE_APPLY_TIMEOUT"
+                } else {
+                    "SLUICE_PLAN_TIMEOUT"
+                };
+                Problem::new(
+                    format!(
+                        "The run was stopped at its time limit of {} seconds.",
+                        self.timeout(rights).as_secs()
+                    ),
+                    format!(
+                        "Look in the log for what it waited on, or have the operator raise `{setting}`."
+                    ),
+                )
+            }
+            Exit::OutOfMemory => Problem::new(
+                format!(
+                    "The run was killed at its memory limit of {} MB.",
+                    self.worker.settings.memory_bytes / MB as u64
+                ),
+                "Split the project, or have the operator raise `SLUICE_RUN_MEMORY_MB`.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A workflow's `plan` stage: in full, or only as far as it takes to set the engine up.
+
+use std::path::{Path, PathBuf};
+
+use sluice_model::discovery::Problem;
+use sluice_model::plan::PlanSummary;
+use sluice_model::run::ProjectTask;
+use sluice_model::workflow::{Builtin, Step, Workflow};
+use sluice_plan::Plan;
+
+use super::calls::Call;
+use super::stage::{Mode, Stage};
+use crate::checkout::{BACKEND_FILE, PLAN_FILE, Workplace};
+use crate::driver::{Adopted, Driver};
+use crate::environment::secrets_in;
+use crate::jobs::plan::{learn_secret_inputs, learn_secrets_of_failure};
+use crate::setback::Result;
+
+pub struct Planned {
+    /// `None` if the workflow has saved none.
+    pub plan: Option<Plan>,
+    pub printed: String,
+}
+
+/// From here on, `driver` works where and as the workflow has called `plan`.
+fn adopt(driver: &mut Driver, plan: &Call, calls: &[Call]) -> Result<()> {
+    let checkout = driver.checkout;
+    let data = plan.dir.join(
+        plan.env
+            .get("TF_DATA_DIR")
+            .filter(|it| !it.is_empty())
+            .map_or(".terraform", String::as_str),
+    );
+    checkout
+        .move_to(Workplace { dir: checkout.relative(&plan.dir)?, data: checkout.relative(&data)? });
+    driver.secrets.extend(secrets_in(&plan.env));
+    driver.env = plan.env.clone();
+    if let Some(selected) = checkout.read(&checkout.in_data("environment"))? {
+        let selected = String::from_utf8_lossy(&selected).trim().to_owned();
+        driver.env.entry("TF_WORKSPACE".to_owned()).or_insert(selected);
+    }
+    let init = calls.iter().rfind(|call| call.verb == "init" && call.dir == plan.dir);
+    driver.adopted = Some(Adopted {
+        backend: init.map(|it| it.settings(&["backend-config"])).unwrap_or_default(),
+        variables: plan.settings(&["var", "var-file"]),
+    });
+    Ok(())
+}
+
+/// The last `plan`. Each state needs a lock of its own, so all must be of one.
+fn plan_call(calls: &[Call]) -> Result<Option<&Call>> {
+    let mut plans = calls.iter().filter(|call| call.verb == "plan");
+    let last = plans.next_back();
+    if plans.all(|other| Some(&other.dir) == last.map(|it| &it.dir)) {
+        return Ok(last);
+    }
+    let fix = "Make each a project of its own, and plan only that one: no `run-all`, no `--all`.";
+    Err(Problem::new(
+        "This workflow plans several root modules, whose states would share one lock.",
+        fix,
+    )
+    .into())
+}
+
+/// Leaves `driver.adopted` empty if the stage never calls `plan`.
+pub async fn prepare(driver: &mut Driver<'_>, on: &ProjectTask) -> Result<()> {
+    let Some(workflow) = on.project.workflow() else { return Ok(()) };
+    driver.attempt.log.line("sluice: running the workflow up to its plan, to set the engine up");
+    learn_secret_inputs(driver, on, &[]).await;
+    driver.configure().await?;
+    let (mut stage, mut calls) = (Stage::new(driver, Mode::Prepare, &[])?, Vec::new());
+    for step in &workflow.plan {
+        let taken = stage.take(step, driver).await?;
+        calls.extend(Call::take_all(driver.checkout)?);
+        // The step has failed there, as it was meant to.
+        if let Some(plan) = plan_call(&calls)? {
+            return adopt(driver, plan, &calls);
+        }
+        taken.map(|it| it.conclude(driver)).transpose()?;
+    }
+    Ok(())
+}
+
+/// For work that Sluice does by itself, from an `init` of its own.
+pub async fn prepare_in_place(driver: &mut Driver<'_>, on: &ProjectTask) -> Result<()> {
+    prepare(driver, on).await?;
+    if driver.has_no_engine() {
+        let message = "This project's workflow never calls `plan`, so Sluice cannot tell how to reach its state.";
+        return Err(Problem::new(message, "Do this with the workflow's own tool.").into());
+    }
+    Ok(driver.checkout.replace(driver.checkout.in_data(BACKEND_FILE), None).map(drop)?)
+}
+
+/// Saves its plan in the checkout, and logs each step once its secrets are known.
+pub async fn run(
+    driver: &mut Driver<'_>,
+    on: &ProjectTask,
+    workflow: &Workflow,
+    args: &[String],
+) -> Result<Planned> {
+    learn_secret_inputs(driver, on, args).await;
+    driver.configure().await?;
+    let (checkout, mut stage) = (driver.checkout, Stage::new(driver, Mode::Look, args)?);
+    // A committed one would pass for the workflow's.
+    checkout.replace(stage.file("PLANFILE", driver)?, None)?;
+    let (mut calls, mut saved, mut planned) =
+        (Vec::new(), None, Planned { plan: None, printed: String::new() });
+    for step in &workflow.plan {
+        let taken = stage.take(step, driver).await?;
+        let latest = Call::take_all(checkout)?;
+        let has_planned = latest.iter().any(|call| call.verb == "plan");
+        calls.extend(latest);
+        let Some(mut taken) = taken else { continue };
+        if let Some(call) = plan_call(&calls)?.filter(|_| has_planned) {
+            adopt(driver, call, &calls)?;
+            saved = call.out().map(|out| read_saved(driver, &out)).transpose()?.flatten();
+            checkout.replace(PLAN_FILE.into(), saved.as_deref())?;
+            planned.plan = None;
+            if saved.is_some() {
+                let plan = driver.show_plan(PLAN_FILE).await?;
+                driver.secrets.extend(planned.plan.insert(plan).secrets());
+            } else {
+                learn_secrets_of_failure(driver, on, args, &mut taken.ran).await?;
+            }
+        }
+        let printed = taken.conclude(driver)?;
+        // The comment has a diff of its own.
+        let is_the_diff = has_planned && saved.is_some();
+        if !is_the_diff && !matches!(step, Step::Builtin(Builtin::Init, _)) {
+            planned.printed += &printed;
+        }
+    }
+    // Whatever a later step has done to it, this is the plan that is shown.
+    checkout.replace(PathBuf::from(PLAN_FILE), saved.as_deref())?;
+    Ok(planned)
+}
+
+fn read_saved(driver: &Driver, out: &Path) -> Result<Option<Vec<u8>>> {
+    Ok(driver.checkout.read(&driver.checkout.relative(out)?)?)
+}
+
+/// What a `filter_regex` keeps out of a script's output stays out of the diffs too.
+pub fn redact(summary: &mut PlanSummary, workflow: &Workflow) {
+    for step in &workflow.plan {
+        let Step::Run(_, output) = step else { continue };
+        let diffs = summary.resources.iter_mut().chain(&mut summary.drift).map(|it| &mut it.diff);
+        diffs.chain([&mut summary.outputs]).for_each(|text| *text = output.redacted(text));
+    }
+}

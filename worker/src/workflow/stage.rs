@@ -1,0 +1,244 @@
+//! Runs the steps of one stage, with the variables that they share.
+
+use std::path::{Path, PathBuf};
+
+use sluice_model::discovery::Problem;
+use sluice_model::project::DEFAULT_WORKSPACE;
+use sluice_model::workflow::{Builtin, Output, Script, Step};
+
+use super::calls::{CALLS_DIR, install_stand_in};
+use super::script::{self, Ended};
+use super::variables::{assignments, escaped, expanded};
+use crate::checkout::{PLAN_FILE, REPO};
+use crate::driver::Driver;
+use crate::environment::{Variables, secrets_in};
+use crate::setback::{Result, Setback};
+use crate::step::Ran;
+use crate::transcript::Stdout;
+
+/// What the stand-in lets through.
+pub enum Mode<'a> {
+    /// Stops short of the plan.
+    Prepare,
+    Look,
+    /// The saved plan with this digest.
+    Apply(&'a str),
+    Unsaved,
+}
+
+pub struct Stage {
+    pub env: Variables,
+    /// The project's own, wherever the engine turns out to work.
+    dir: PathBuf,
+    stand_in: PathBuf,
+    /// What followed `--` in the command.
+    args: Vec<String>,
+}
+
+/// A step that has ended, and whose output is not in the log yet.
+pub struct Taken<'a> {
+    pub ran: Ran<'a>,
+    name: String,
+    output: Output,
+}
+
+impl Taken<'_> {
+    pub fn end(self, driver: &Driver) -> Result<Ended> {
+        Ended::of(self.ran, &self.output, &driver.secrets)
+    }
+
+    /// Returns what the comment shows of it.
+    pub fn conclude(self, driver: &Driver) -> Result<String> {
+        let name = driver.secrets.masker().mask(&self.name).into_owned();
+        self.end(driver)?.check("The step", &name, driver.attempt, driver.rights)
+    }
+}
+
+impl Stage {
+    pub fn new(driver: &Driver, mode: Mode, args: &[String]) -> Result<Self> {
+        let Driver { attempt, project, checkout, release, .. } = driver;
+        let stand_in = install_stand_in(checkout, &release.version)?;
+        checkout.create_dir(Path::new(CALLS_DIR))?;
+        let dir = PathBuf::from_iter(checkout.root.join(REPO).join(&project.id.dir).components());
+        let name = Some(project.given_name()).filter(|it| !it.is_empty());
+        let prefix = name.map(|it| it.replace('/', "::") + "-").unwrap_or_default();
+        let file = |end: &str| {
+            dir.join(format!("{prefix}{}{end}", project.id.workspace)).display().to_string()
+        };
+        let (mode, digest) = match mode {
+            Mode::Prepare => ("prepare", ""),
+            Mode::Look => ("look", ""),
+            Mode::Apply(digest) => ("apply", digest),
+            Mode::Unsaved => ("unsaved", ""),
+        };
+        let mut env = driver.own_environment();
+        // A script chooses its workspace itself, and cannot while this is set.
+        env.remove("TF_WORKSPACE");
+        env.extend(attempt.assignment.variables.clone());
+        env.extend(attempt.module_access());
+        let engine = stand_in.join(release.engine.program()).display().to_string();
+        let own = [
+            ("PATH", script::search_path(Some(&stand_in), &env["PATH"], attempt)),
+            ("DIR", dir.display().to_string()),
+            ("REPO_REL_DIR", project.id.dir.clone()),
+            ("WORKSPACE", project.id.workspace.clone()),
+            ("PROJECT_NAME", project.given_name().to_owned()),
+            ("COMMENT_ARGS", escaped(args)),
+            ("PLANFILE", file(".tfplan")),
+            ("SHOWFILE", file(".json")),
+            ("POLICYCHECKFILE", file("-policyout.json")),
+            ("ATLANTIS_TERRAFORM_VERSION", release.version.to_string()),
+            ("ATLANTIS_TERRAFORM_DISTRIBUTION", release.engine.program().to_owned()),
+            ("SLUICE_ENGINE", driver.program.display().to_string()),
+            ("SLUICE_CALLS", checkout.root.join(CALLS_DIR).display().to_string()),
+            ("SLUICE_STAGE", mode.to_owned()),
+            ("SLUICE_PLAN_DIGEST", digest.to_owned()),
+            ("TG_TF_PATH", engine.clone()),
+            ("TERRAGRUNT_TFPATH", engine),
+        ];
+        env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        // The last leaves providers to the worker's cache.
+        for name in [
+            "TG_NON_INTERACTIVE",
+            "TG_NO_COLOR",
+            "TG_TF_FORWARD_STDOUT",
+            "TG_NO_AUTO_PROVIDER_CACHE_DIR",
+        ] {
+            env.entry(name.to_owned()).or_insert_with(|| "true".to_owned());
+        }
+        Ok(Self { env, dir, stand_in, args: args.to_vec() })
+    }
+
+    /// The file that one of its variables names, in the checkout.
+    pub fn file(&self, variable: &str, driver: &Driver) -> Result<PathBuf> {
+        driver.checkout.relative(Path::new(&self.env[variable]))
+    }
+
+    pub fn expanded(&self, args: &[String]) -> Vec<String> {
+        args.iter().map(|arg| expanded(arg, &self.env)).collect()
+    }
+
+    /// `None` for a step that leaves nothing to conclude.
+    pub async fn take<'a>(
+        &mut self,
+        step: &Step,
+        driver: &mut Driver<'a>,
+    ) -> Result<Option<Taken<'a>>> {
+        let set = match step {
+            Step::Builtin(verb, extra) => return self.builtin(*verb, extra, driver).await,
+            Step::Run(script, output) => {
+                let ran = self.run(script, &script.command, Stdout::Held, driver).await?;
+                return Ok(Some(Taken {
+                    ran,
+                    name: script.command.clone(),
+                    output: output.clone(),
+                }));
+            }
+            Step::Set { name, value } => Variables::from([(name.clone(), value.clone())]),
+            Step::SetFrom { name, script } => {
+                let value = self.ask(script, driver).await?;
+                Variables::from([(
+                    name.clone(),
+                    value.strip_suffix('\n').unwrap_or(&value).to_owned(),
+                )])
+            }
+            Step::SetMany { script, is_shown } => {
+                let set = assignments(&self.ask(script, driver).await?).ok_or_else(|| {
+                    let fix = "Have it print pairs such as `A=1,B=\"x,y\"`, and nothing else.";
+                    Problem::new("A `multienv` step printed something else than variables.", fix)
+                })?;
+                if *is_shown {
+                    driver.attempt.log.line(&format!(
+                        "sluice: set {}",
+                        Vec::from_iter(set.keys().cloned()).join(", ")
+                    ));
+                }
+                set
+            }
+        };
+        driver.secrets.extend(secrets_in(&set));
+        self.env.extend(set);
+        Ok(None)
+    }
+
+    async fn ask(&self, script: &Script, driver: &Driver<'_>) -> Result<String> {
+        let mut ran = self.run(script, &script.command, Stdout::Captured, driver).await?;
+        let printed =
+            String::from_utf8_lossy(&std::mem::take(&mut ran.transcript.captured)).into_owned();
+        Taken { ran, name: script.command.clone(), output: Output::default() }.conclude(driver)?;
+        Ok(printed.replace('\0', ""))
+    }
+
+    async fn run<'a>(
+        &self,
+        script: &Script,
+        shown: &str,
+        stdout: Stdout,
+        driver: &Driver<'a>,
+    ) -> Result<Ran<'a>> {
+        let mut step = driver.step(&[]);
+        script::fill_in(&mut step, script, driver.attempt);
+        step.read.extend([self.stand_in.clone(), driver.program.clone()]);
+        (step.env, step.dir) = (self.env.clone(), self.dir.clone());
+        driver.attempt.log.line(&driver.secrets.masker().mask(&format!("$ {}", shown.trim_end())));
+        driver.attempt.run_step(&step, &driver.stop, stdout).await
+    }
+
+    async fn builtin<'a>(
+        &mut self,
+        verb: Builtin,
+        extra: &[String],
+        driver: &Driver<'a>,
+    ) -> Result<Option<Taken<'a>>> {
+        let Driver { project, checkout, .. } = driver;
+        let (extra, plan_file) = (self.expanded(extra), self.env["PLANFILE"].clone());
+        let (name, args) = match verb {
+            Builtin::Init => {
+                let backend =
+                    project.backend_config.iter().map(|it| format!("-backend-config={it}"));
+                ("init", [driver.configure().await?, backend.collect(), extra].concat())
+            }
+            Builtin::Plan => {
+                let own = vec!["-lock=false".to_owned(), format!("-out={plan_file}")];
+                let var_files = project
+                    .var_files
+                    .iter()
+                    .map(|file| format!("-var-file={}", self.dir.join(file).display()));
+                ("plan", [own, extra, var_files.collect(), self.args.clone()].concat())
+            }
+            Builtin::Apply => {
+                ("apply", [vec!["-lock-timeout=30s".to_owned()], extra, vec![plan_file]].concat())
+            }
+            Builtin::Show if checkout.stamp(Path::new(PLAN_FILE)).is_some() => {
+                checkout
+                    .replace(self.file("SHOWFILE", driver)?, Some(&driver.plan_json().await?))?;
+                return Ok(None);
+            }
+            Builtin::Show | Builtin::PolicyCheck => return Ok(None),
+            Builtin::Import | Builtin::StateRm => {
+                let message =
+                    "The steps `import` and `state_rm` belong in the stages of those names.";
+                return Err(Setback::from(Problem::new(message, "Move the step.")));
+            }
+        };
+        let is_terragrunt = project.workflow().is_some_and(|it| it.is_terragrunt);
+        let program = if is_terragrunt { "terragrunt" } else { driver.release.engine.program() };
+        let mut words = vec![
+            program.to_owned(),
+            name.to_owned(),
+            "-input=false".to_owned(),
+            "-no-color".to_owned(),
+        ];
+        words.extend(args);
+        let (shown, command) = (words.join(" "), words.pop().unwrap_or_default());
+        // From here on, as after `workspace select`. The engine creates a missing one as it plans.
+        if verb != Builtin::Init && project.id.workspace != DEFAULT_WORKSPACE {
+            self.env
+                .entry("TF_WORKSPACE".to_owned())
+                .or_insert_with(|| project.id.workspace.clone());
+        }
+        let ran = self.run(&Script { command, shell: words }, &shown, Stdout::Held, driver).await?;
+        let output = Output { is_hidden: verb == Builtin::Init, ..Output::default() };
+        Ok(Some(Taken { ran, name: format!("{program} {name}"), output }))
+    }
+}

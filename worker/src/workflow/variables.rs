@@ -1,0 +1,80 @@
+//! The text formats of a workflow's variables.
+
+use crate::environment::Variables;
+
+/// `COMMENT_ARGS`. A backslash before each character keeps a careless `eval` from running any.
+pub fn escaped(args: &[String]) -> String {
+    let escape = |arg: &String| String::from_iter(arg.chars().flat_map(|c| ['\\', c]));
+    Vec::from_iter(args.iter().map(escape)).join(",")
+}
+
+/// `$NAME` and `${NAME}` in one of `extra_args`. It stays one argument, and no shell sees it.
+pub fn expanded(arg: &str, env: &Variables) -> String {
+    let mut pieces = arg.split('$');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let end =
+            piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
+        let braced = piece.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (name, rest) = braced.unwrap_or(piece.split_at(end));
+        let value = if name.is_empty() { "$" } else { env.get(name).map_or("", String::as_str) };
+        text.extend([value, rest]);
+    }
+    text
+}
+
+/// What a `multienv` script prints: `A=1,B="x,y"`. `None` if it is anything else.
+pub fn assignments(printed: &str) -> Option<Variables> {
+    let (mut rest, mut all) = (printed.trim(), Variables::new());
+    while !rest.is_empty() {
+        let (name, after) = rest.split_once('=')?;
+        let (value, next) = match after.chars().next() {
+            Some(quote @ ('"' | '\'')) => {
+                let (value, next) = quoted(&after[1..], quote)?;
+                (value, if next.is_empty() { next } else { next.strip_prefix(',')? })
+            }
+            _ => after
+                .split_once(',')
+                .map_or((after.to_owned(), ""), |(it, next)| (it.to_owned(), next)),
+        };
+        let is_name =
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        all.insert(is_name.then(|| name.to_owned())?, value);
+        rest = next;
+    }
+    Some(all)
+}
+
+/// The text up to the closing quote, and what follows that.
+fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
+    let (mut chars, mut value) = (text.chars(), String::new());
+    loop {
+        match chars.next()? {
+            c if c == quote => return Some((value, chars.as_str())),
+            '\\' if quote == '"' => value.push(chars.next()?),
+            c => value.push(c),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_expanded_once_and_never_run() {
+        let env = Variables::from([("A".into(), "$B $(id)".into()), ("B".into(), "b".into())]);
+        assert_eq!(expanded("x=$A/${B}c$NONE-$", &env), "x=$B $(id)/bc-$");
+        assert_eq!(escaped(&["-a".into(), "$b".into()]), r"\-\a,\$\b");
+    }
+
+    #[test]
+    fn quotes_keep_a_comma_in_a_value() {
+        let all = assignments("A=1,B=\"x,\\\"y\",C='\\',D=\n").unwrap();
+        assert_eq!(Vec::from_iter(all.values()), ["1", "x,\"y", "\\", ""]);
+        assert_eq!(assignments(""), Some(Variables::new()));
+        for wrong in ["hello", "A=\"open", "A=\"x\"y", "a b=1"] {
+            assert_eq!(assignments(wrong), None, "{wrong}");
+        }
+    }
+}
