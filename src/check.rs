@@ -89,7 +89,7 @@ fn check(args: &Args) -> anyhow::Result<(Result<Checked, Vec<Problem>>, String)>
 
 fn table(projects: &[CheckedProject]) -> String {
     if projects.is_empty() {
-        return "No projects: there is no root module here.\n".to_owned();
+        return "No projects: there is no root module here, or none is declared for this --branch.\n".to_owned();
     }
     let heading =
         ["PROJECT", "DIR", "WORKSPACE", "STATE", "ENGINE", "STAGE", "POOL", "REQUIRES", "NEEDS"];

@@ -72,7 +72,7 @@ fn keys_of(node: &Value, path: &str, root: &Value, into: &mut Vec<(String, bool)
     }
     for (key, inner) in node["properties"].as_object().into_iter().flatten() {
         has_keys = true;
-        if !keys_of(inner, &format!("{path}{key}."), root, into) {
+        if key.ends_with("_hooks") || !keys_of(inner, &format!("{path}{key}."), root, into) {
             into.push((format!("{path}{key}"), inner.to_string().contains("has no effect")));
         }
     }

@@ -9,7 +9,7 @@ use sluice_model::gates::DiscoveryMode;
 use sluice_model::habits::Habits;
 
 use super::{Environment, Flags};
-use crate::settings::{as_error, read_repo_config};
+use crate::settings::as_error;
 
 /// Each flag that is a setting of Sluice's under another name.
 const RENAMED: [(&str, &str); 19] = [
@@ -126,12 +126,19 @@ fn check_required(settings: &Environment, env: &Environment) -> anyhow::Result<(
 
 /// `repos.yaml`, on top of what the flags say for every repository.
 pub fn repos(flags: &Flags, own_file: Option<&Path>) -> anyhow::Result<ServerConfig> {
+    let parse =
+        |name: &str, bytes: &[u8]| ServerConfig::parse_as_atlantis(name, bytes).map_err(as_error);
     let mut config = match (flags.get("repo-config"), flags.get("repo-config-json")) {
         (Some(_), Some(_)) => bail!("give --repo-config or --repo-config-json, and not both"),
-        (None, Some(json)) => {
-            ServerConfig::parse("--repo-config-json", json.as_bytes()).map_err(as_error)?
-        }
-        (file, None) => read_repo_config(file.map(Path::new).or(own_file))?,
+        (None, Some(json)) => parse("--repo-config-json", json.as_bytes())?,
+        (file, None) => match file.or(own_file.and_then(Path::to_str)) {
+            Some(file) => parse(
+                file,
+                &std::fs::read(file)
+                    .with_context(|| format!("cannot read {file}, which --repo-config names"))?,
+            )?,
+            None => ServerConfig::default(),
+        },
     };
     let base = config.base();
     base.habits = habits(flags)?;

@@ -117,6 +117,10 @@ impl<'t> Module<'t> {
         }
         self.has_hidden_source = self.unit.source.is_none() && self.files.is_empty();
         let local = self.unit.source.clone().filter(|text| !text.contains([':', '?']));
+        let is_there = |text: &String| {
+            index.resolve(dir, text).real.is_some_and(|it| index.existing_dir(&it).is_some())
+        };
+        self.has_hidden_source |= local.as_ref().is_some_and(|text| !is_there(text));
         sources.extend(local.map(|text| (text, None)));
         for (source, block) in sources {
             let resolved = index.resolve(dir, &source);

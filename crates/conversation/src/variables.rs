@@ -9,20 +9,15 @@ use crate::Checks;
 use crate::record::Conversation;
 
 /// The last command at this head.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LastCommand {
     pub by: String,
-    is_approved: bool,
-    is_mergeable: bool,
+    checks: Option<Checks>,
 }
 
 impl Conversation {
     pub(crate) fn note_command(&mut self, by: &str, checks: Option<&Checks>) {
-        self.last_command = Some(LastCommand {
-            by: by.to_owned(),
-            is_approved: checks.is_some_and(|it| !it.approvers.is_empty()),
-            is_mergeable: checks.is_some_and(|it| it.mergeability == Mergeability::Mergeable),
-        });
+        self.last_command = Some(LastCommand { by: by.to_owned(), checks: checks.cloned() });
     }
 
     pub(crate) fn commander(&self) -> &str {
@@ -31,7 +26,14 @@ impl Conversation {
 
     /// `repo` is `owner/name`.
     pub fn variables(&self, repo: &str) -> BTreeMap<String, String> {
-        let (mr, last) = (&self.mr, self.last_command.clone().unwrap_or_default());
+        let mr = &self.mr;
+        let checks = self
+            .last_command
+            .as_ref()
+            .and_then(|it| it.checks.as_ref())
+            .or(self.plan_checks.as_ref());
+        let is_approved = checks.is_some_and(|it| !it.approvers.is_empty());
+        let is_mergeable = checks.is_some_and(|it| it.mergeability == Mergeability::Mergeable);
         let (owner, name) = repo.rsplit_once('/').unwrap_or_default();
         let (head_owner, head_name) =
             mr.source_repo.as_ref().and_then(|it| it.rsplit_once('/')).unwrap_or((owner, name));
@@ -48,8 +50,8 @@ impl Conversation {
             ("PULL_URL", &mr.url),
             ("PULL_AUTHOR", &mr.author.login),
             ("USER_NAME", self.commander()),
-            ("ATLANTIS_PR_APPROVED", &last.is_approved.to_string()),
-            ("ATLANTIS_PR_MERGEABLE", &last.is_mergeable.to_string()),
+            ("ATLANTIS_PR_APPROVED", &is_approved.to_string()),
+            ("ATLANTIS_PR_MERGEABLE", &is_mergeable.to_string()),
         ];
         all.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
     }

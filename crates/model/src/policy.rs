@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+/// Of the files that make up a set.
+pub const EXTENSIONS: [&str; 4] = ["rego", "json", "yaml", "yml"];
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicySet {
     pub name: String,
@@ -22,6 +25,9 @@ pub struct PolicySet {
 pub struct PolicyBundle {
     pub set: PolicySet,
     pub files: BTreeMap<String, String>,
+    /// In place of `files`: where the default branch has them, from the project's directory.
+    #[serde(default)]
+    pub repo_path: Option<String>,
 }
 
 /// Every text is masked.

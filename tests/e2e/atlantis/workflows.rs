@@ -263,3 +263,20 @@ async fn rule_10_a_clone_that_fails_shows_no_token() {
     assert_has(&said, &["fatal:", "Authorization: Bearer (sensitive"]);
     assert!(rig.forge.secrets().iter().all(|token| !said.contains(token)));
 }
+
+#[tokio::test]
+async fn rule_6_a_policy_in_the_repository_is_read_from_the_default_branch() {
+    let rules = "policies: {policy_sets: [{name: house, path: ../policies, source: local}]}";
+    let setup = setup().await.rules(rules).env("ATLANTIS_ENABLE_POLICY_CHECKS", "true");
+    let rig = setup
+        .file("policies/main.rego", "package main\ndeny contains \"never\" if true\n")
+        .prepare()
+        .await;
+    let listen = format!("127.0.0.1:{}", rig.port);
+    let mut server = rig.spawn("atlantis server", "atlantis", &[("SLUICE_LISTEN", &listen)]);
+    server.await_ready(rig.port).await;
+    rig.send_webhooks().await;
+    let lax = write("policies/main.rego", "package main\nwarn contains \"fine\" if true\n");
+    let mr = rig.open("change", &[lax, write("app/main.tf", thing("a", "1"))]).await;
+    assert_has(&mr.board("does not pass the policies").await, &["FAIL never"]);
+}

@@ -251,7 +251,7 @@ impl Rig {
                 .any(|p| name.starts_with(p))
         };
         let mut sluice = sluice();
-        sluice.arg(command).envs(
+        sluice.args(command.split(' ')).envs(
             self.env.iter().filter(|(name, _)| command != "worker" || !is_servers(name)).cloned(),
         );
         sluice

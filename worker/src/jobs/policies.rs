@@ -1,18 +1,22 @@
 //! Holds a plan to the operator's policies, with Conftest.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
+use sluice_config::{Entry, Tree};
+use sluice_model::discovery::Problem;
 use sluice_model::engine::Era;
-use sluice_model::limits::MB;
-use sluice_model::policy::{PolicyBundle, PolicyResult};
-use sluice_model::project::clean_path;
+use sluice_model::limits::{MB, POLICY_BYTES};
+use sluice_model::policy::{EXTENSIONS, PolicyBundle, PolicyResult};
+use sluice_model::project::{Project, clean_path};
 use sluice_model::run::Outcome;
 use sluice_model::text::shorten;
 use sluice_sandbox::{Exit, Limits, Step, Stream};
 
+use crate::attempt::Attempt;
 use crate::driver::Driver;
 use crate::setback::Result;
 use crate::workflow;
@@ -63,11 +67,20 @@ pub async fn check(driver: &mut Driver<'_>, has_plan: bool) -> Result<Vec<Policy
     };
     let stage = &project.customs.policy_stage;
     let verdicts = workflow::policy::run(driver, stage).await?;
-    let bundles = attempt.client.policies().await?;
+    let mut bundles = attempt.client.policies().await?;
+    for bundle in &mut bundles {
+        if let Some(path) = &bundle.repo_path {
+            bundle.files = committed_files(attempt, project, path).await?;
+        }
+    }
     let mut results = Vec::new();
     for (place, bundle) in bundles.iter().enumerate() {
         let mut reports = match (&verdicts.conftest, obstacle) {
             (None, _) => Ok(Vec::new()),
+            (Some(_), Ok(_)) if bundle.repo_path.is_some() && bundle.files.is_empty() => Err(
+                "The default branch has no policy at its `path`, from this project's directory."
+                    .to_owned(),
+            ),
             (Some(extra), Ok(program)) => run(driver, program, dir.path(), bundle, extra).await?,
             // A repair may take several steps, so an owner can let one through.
             (_, Err(NO_PLAN)) => {
@@ -87,6 +100,35 @@ pub async fn check(driver: &mut Driver<'_>, has_plan: bool) -> Result<Vec<Policy
         results.push(result(driver, bundle, reports));
     }
     Ok(results)
+}
+
+/// From the default branch, so that a merge request cannot write its own policies.
+async fn committed_files(
+    attempt: &Attempt,
+    project: &Project,
+    path: &str,
+) -> Result<BTreeMap<String, String>> {
+    let Some(root) = clean_path(&format!("{}/{path}", project.id.dir)) else {
+        return Ok(BTreeMap::new());
+    };
+    let tips = attempt.git.fetch(&attempt.client, attempt.assignment.task.refs()).await?;
+    let tree = attempt.git.tree(&tips.default).await?;
+    let is_policy = |entry: &&Entry| {
+        let path = Path::new(&entry.path);
+        (root == "." || path.starts_with(&root))
+            && EXTENSIONS.iter().any(|it| path.extension() == Some(it.as_ref()))
+    };
+    let entries = Vec::from_iter(tree.entries().iter().filter(is_policy));
+    if entries.iter().map(|entry| entry.size).sum::<u64>() > POLICY_BYTES as u64 {
+        let message =
+            format!("The policies in `{root}` are over the limit of {} MB.", POLICY_BYTES / MB);
+        return Err(Problem::new(message, "Give them a directory of their own.").into());
+    }
+    let read = |entry: &&Entry| {
+        let name = entry.path.strip_prefix(&format!("{root}/")).unwrap_or(&entry.path).to_owned();
+        Ok((name, String::from_utf8_lossy(&tree.read(&entry.path)?).into_owned()))
+    };
+    entries.iter().map(read).collect()
 }
 
 async fn run(

@@ -9,14 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use sluice_model::limits::{MB, POLICY_BYTES};
-use sluice_model::policy::{PolicyBundle, PolicySet};
+use sluice_model::policy::{EXTENSIONS, PolicyBundle, PolicySet};
 use walkdir::WalkDir;
 
 use super::forms::Unused;
 use super::yaml::{At, Report};
 use crate::index;
-
-const EXTENSIONS: [&str; 4] = ["rego", "json", "yaml", "yml"];
 
 /// What Conftest holds each plan to.
 #[derive(Deserialize, JsonSchema)]
@@ -69,8 +67,8 @@ enum Source {
 }
 
 impl Policies {
-    /// Reads the files, whose paths start at `dir`.
-    pub fn load(&self, dir: &Path, report: &mut Report) -> Vec<PolicyBundle> {
+    /// Reads the files, whose paths start at `dir`. Without one, a relative path is in the repository.
+    pub fn load(&self, dir: Option<&Path>, report: &mut Report) -> Vec<PolicyBundle> {
         let (mut names, mut bundles) = (HashSet::new(), Vec::new());
         for entry in &self.policy_sets {
             let Entry { name, path, .. } = entry;
@@ -99,18 +97,28 @@ impl Policies {
                     "Ask for at least one, and no more than there are.",
                 );
             }
-            match path.as_ref().map(|path| read_files(&dir.join(&path.value))).transpose() {
+            let written = path.as_ref().map(|path| &path.value);
+            let repo_path = written.filter(|it| dir.is_none() && !it.starts_with('/')).cloned();
+            let on_server = written
+                .filter(|_| repo_path.is_none())
+                .map(|it| dir.unwrap_or(Path::new("")).join(it));
+            match on_server.map(|path| read_files(&path)).transpose() {
                 Ok(files) => {
                     let files = files.unwrap_or_default();
                     let set = PolicySet {
                         name: name.value.clone(),
-                        digest: hex::encode(Sha256::digest(serde_json::json!(files).to_string())),
+                        digest: hex::encode(Sha256::digest(
+                            repo_path
+                                .as_ref()
+                                .map_or(serde_json::json!(files), |it| serde_json::json!(it))
+                                .to_string(),
+                        )),
                         owners,
                         teams,
                         approve_count: count.map_or(1, |it| it.value),
                         prevent_self_approve: entry.prevent_self_approve == Some(true),
                     };
-                    bundles.push(PolicyBundle { set, files });
+                    bundles.push(PolicyBundle { set, files, repo_path });
                 }
                 Err(why) => report.add(
                     path.as_ref().and_then(|path| path.line),
@@ -146,5 +154,6 @@ fn read_files(root: &Path) -> io::Result<BTreeMap<String, String>> {
             .map_err(|it| io::Error::other(format!("{name}: {}", it.message)))?;
         files.insert(name.into_owned(), text.to_owned());
     }
-    if files.is_empty() { Err(io::Error::other("there is no .rego file")) } else { Ok(files) }
+    let has_rules = files.keys().any(|name| name.ends_with(".rego"));
+    if has_rules { Ok(files) } else { Err(io::Error::other("there is no .rego file")) }
 }

@@ -41,6 +41,15 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// Also reads the files of its policies, which lie beside `file_name`.
     pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
+        Self::read(file_name, bytes, Some(Path::new(file_name).parent().unwrap_or(Path::new(""))))
+    }
+
+    /// For Atlantis, a policy's relative path starts at each project's directory.
+    pub fn parse_as_atlantis(file_name: &str, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
+        Self::read(file_name, bytes, None)
+    }
+
+    fn read(file_name: &str, bytes: &[u8], dir: Option<&Path>) -> Result<Self, Vec<Problem>> {
         let file: ServerFile = yaml::parse(file_name, bytes)?;
         let mut report = Report::new(file_name);
         // A file that a failed template left empty would silently lift every gate.
@@ -56,7 +65,6 @@ impl ServerConfig {
             );
         }
         let workflows = workflows::workflows(file.workflows, false, &mut report);
-        let dir = Path::new(file_name).parent().unwrap_or(Path::new(""));
         let policies = file.policies.map(|it| it.load(dir, &mut report)).unwrap_or_default();
         let sets = Vec::from_iter(policies.iter().map(|bundle| bundle.set.clone()));
         let mut entries = Vec::new();

@@ -212,7 +212,13 @@ pub fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
 
 /// `None` if nothing that is known comes near `word`.
 pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(word, name), name));
+    // Jaro-Winkler misses two letters that are swapped in a short word.
+    let score = |name: &str| {
+        let is_slip =
+            word.len() == name.len() && word.len() > 2 && strsim::osa_distance(word, name) == 1;
+        strsim::jaro_winkler(word, name).max(if is_slip { 0.81 } else { 0.0 })
+    };
+    let scored = known.into_iter().map(|name| (score(name), name));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score > 0.8).then(|| format!("Did you mean {nearest:?}?"))
 }

@@ -90,6 +90,13 @@ pub fn unclear_read() -> Problem {
     )
 }
 
+pub fn backward_link() -> Problem {
+    Problem::new(
+        "this read closes a cycle or goes against execution_order_group, so it does not order the applies",
+        "To choose the order, give both projects an execution_order_group.",
+    )
+}
+
 pub fn unclear_dependency() -> Problem {
     Problem::new(
         "Sluice cannot work out the path of an include or a dependency here",

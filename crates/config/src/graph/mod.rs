@@ -80,6 +80,9 @@ impl<'t> Graph<'t> {
 
         let mut graph = Self { nodes, errors: faults::unknown_names(scan) };
         graph.errors.extend((budget == 0).then(|| faults::too_many_links(LINKS)));
+        if scan.config.is_atlantis(&scan.rules) {
+            graph.loosen(scan, config_file);
+        }
         for at in graph.untangle(scan) {
             let Node { needs, .. } = &graph.nodes[at];
             let highest = needs.iter().map(|link| graph.nodes[link.to].group).max();
@@ -95,6 +98,33 @@ impl<'t> Graph<'t> {
             graph.errors = faults::early_groups(scan, &graph.nodes);
         }
         graph
+    }
+
+    /// Atlantis infers no order, so its users have projects that read each other. There, an inferred
+    /// link that goes against a written group or closes a cycle orders nothing.
+    fn loosen(&mut self, scan: &Scan, config_file: &str) {
+        let group = |at: usize| scan.projects[at].settings.group.as_ref().map(|it| it.value);
+        self.drop_links(config_file, |from, to| {
+            group(from).zip(group(to)).is_some_and(|(own, other)| own < other)
+        });
+        let mut places = vec![0; self.nodes.len()];
+        search(&self.nodes, |_| true)
+            .0
+            .into_iter()
+            .enumerate()
+            .for_each(|(place, at)| places[at] = place);
+        self.drop_links(config_file, |from, to| places[from] < places[to]);
+    }
+
+    /// The project at the far end keeps its reader, which is still planned again when it changes.
+    fn drop_links(&mut self, config_file: &str, is_backward: impl Fn(usize, usize) -> bool) {
+        for at in 0..self.nodes.len() {
+            let is_dropped = |link: &mut Link| link.file != config_file && is_backward(at, link.to);
+            for link in Vec::from_iter(self.nodes[at].needs.extract_if(.., is_dropped)) {
+                self.nodes[at].unclear.push(faults::backward_link().at(link.file, link.line));
+                self.nodes[link.to].readers.push(at);
+            }
+        }
     }
 
     /// Reports the cycles, and returns every project, each after those that it needs.

@@ -99,3 +99,23 @@ fn a_terragrunt_unit_is_affected_by_what_it_includes_and_follows_what_it_needs()
     }
     assert_eq!(live.affected_by("live/app/terragrunt.hcl"), ["live/app"]);
 }
+
+#[test]
+fn projects_that_read_each_other_work_as_they_do_in_atlantis() {
+    let both =
+        repo(&[("a/main.tf", &(s3("a") + &reads("b"))), ("b/main.tf", &(s3("b") + &reads("a")))]);
+    assert_says(&both.error(), "in a cycle");
+    assert_says(
+        &both.clone().with("atlantis.yaml", "version: 3").checked().warnings[0],
+        "does not order the applies",
+    );
+    let ordered = both.with(
+        "atlantis.yaml",
+        "projects: [{dir: a, execution_order_group: 1}, {dir: b, execution_order_group: 2}]",
+    );
+    assert_eq!(
+        Vec::from_iter(ordered.checked().projects.into_iter().map(|it| it.needs)),
+        [vec![], strings(&["a"])]
+    );
+    assert_eq!(ordered.mr(|it| it.with("b/x.tf", "")).found("b").links.readers[0].id.name, "a");
+}
