@@ -3,17 +3,20 @@
 mod atlantis;
 mod check;
 mod client;
+mod database;
 mod demo;
+mod doctor;
 mod fleet;
 mod serve;
 mod settings;
 mod signals;
+mod upkeep;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use sluice_telemetry::Telemetry;
 
 use crate::settings::{DataArgs, RunArgs, ServerArgs, WorkerArgs, WorkerLink};
 
@@ -49,6 +52,10 @@ enum Command {
     },
     /// Try Sluice on a local Gitea with a sample repository
     Demo(demo::Args),
+    /// Check the database, the forge, the webhook, the engines and the sandbox, and say how to mend each
+    Doctor(doctor::Args),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
     /// Validate a repository's configuration offline, and list its projects
     Check(check::Args),
     /// List each project's engine, pins, providers and readers, and what blocks a move
@@ -95,6 +102,8 @@ fn main() -> ExitCode {
             block_on("info", async { serve::worker(link, &data, worker, signals::drain()?).await })
         }
         Command::Demo(args) => block_on("warn", async { demo::run(args, signals::drain()?).await }),
+        Command::Doctor(args) => block_on("error", doctor::run(args)),
+        Command::Upkeep(command) => block_on("warn", command.run()),
         Command::Client(command) => block_on("warn", command.run()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -114,15 +123,7 @@ fn block_on(
     log_level: &str,
     command: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_env("SLUICE_LOG")
-        .unwrap_or_else(|_| format!("{log_level},sqlx=error").into());
-    let colours = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colours)
-        .with_target(false)
-        .init();
+    let _telemetry = Telemetry::start(log_level)?;
     sluice_sandbox::protect_this_process();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);

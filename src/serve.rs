@@ -2,66 +2,44 @@
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use sluice_local::{Postgres, kept_secret};
-use sluice_store::{KeyRing, MasterKey, Store};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use crate::database::{Database, given_or_kept};
 use crate::settings::{DataArgs, RunArgs, ServerArgs, WorkerArgs, WorkerLink};
 
-async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+async fn listen(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address)
         .await
-        .with_context(|| format!("cannot listen on {address}. Set SLUICE_LISTEN to a free address"))
+        .with_context(|| format!("cannot listen on {address}. Set {setting} to a free address"))
 }
 
-async fn open_store(
-    url: &SecretString,
-    key: &SecretString,
-    fallbacks: Option<SecretString>,
-) -> anyhow::Result<Store> {
-    let parse = |setting: &str, key: &str| {
-        MasterKey::parse(key).with_context(|| {
-            format!("{setting} must be 32 bytes in hex or base64, as from `openssl rand -hex 32`")
-        })
-    };
-    let fallbacks = fallbacks.iter().flat_map(|keys| keys.expose_secret().split(','));
-    let keys = KeyRing {
-        current: parse("SLUICE_MASTER_KEY", key.expose_secret())?,
-        fallbacks: fallbacks
-            .map(|key| parse("each key of SLUICE_MASTER_KEY_FALLBACKS", key))
-            .collect::<anyhow::Result<_>>()?,
-    };
-    // Its message already holds its cause.
-    Store::open(url.expose_secret(), keys).await.map_err(|error| {
-        anyhow::anyhow!("cannot use the database that DATABASE_URL names: {error}")
-    })
+async fn listen_for_metrics(args: &ServerArgs) -> anyhow::Result<Option<TcpListener>> {
+    match args.metrics_listen {
+        Some(address) => listen(address, "SLUICE_METRICS_LISTEN").await.map(Some),
+        None => Ok(None),
+    }
 }
 
 pub async fn server(mut args: ServerArgs, drain: CancellationToken) -> anyhow::Result<()> {
-    let database = args
-        .database_url
-        .take()
-        .context("DATABASE_URL is not set. For a private Postgres, use `sluice run`")?;
-    let key = args.master_key.take().context(
-        "SLUICE_MASTER_KEY is not set. Make one with `openssl rand -hex 32`, and keep it safe",
-    )?;
-    let fallbacks = args.master_key_fallbacks.take();
-    let listener = listen(args.listen).await?;
+    let database = Database::find(std::mem::take(&mut args.database), None)?;
+    let listener = listen(args.listen, "SLUICE_LISTEN").await?;
+    let metrics = listen_for_metrics(&args).await?;
     let address = listener.local_addr()?;
     let settings = args.into_settings(address)?;
     ensure!(
         !settings.pool_tokens.is_empty(),
         "SLUICE_POOL_TOKENS is not set, so no worker could join. Set it to default=TOKEN"
     );
-    let store = open_store(&database, &key, fallbacks).await?;
+    let store = database.open().await?;
     tracing::info!(%address, "the server is ready");
-    Ok(sluice_server::serve(settings, store, sluice_web::routes(), listener, drain).await?)
+    Ok(sluice_server::serve(settings, store, sluice_web::routes(), listener, metrics, drain)
+        .await?)
 }
 
 pub async fn worker(
@@ -71,17 +49,6 @@ pub async fn worker(
     drain: CancellationToken,
 ) -> anyhow::Result<()> {
     args.into_worker(link, &data.dir()?).await?.work(drain).await
-}
-
-/// `given`, or the secret in `file`, which is made the first time.
-fn given_or_kept(given: Option<SecretString>, file: &Path) -> anyhow::Result<SecretString> {
-    given.map_or_else(
-        || {
-            tracing::info!("using the secret in {}", file.display());
-            kept_secret(file).map(Into::into)
-        },
-        Ok,
-    )
 }
 
 /// Nothing else watches over a private Postgres.
@@ -100,7 +67,7 @@ async fn keep_up(mut postgres: Option<&mut Postgres>) -> Infallible {
 }
 
 pub async fn run(args: RunArgs, drain: CancellationToken) -> anyhow::Result<()> {
-    let listener = listen(args.server.listen).await?;
+    let listener = listen(args.server.listen, "SLUICE_LISTEN").await?;
     run_on(listener, args, drain).await
 }
 
@@ -110,24 +77,17 @@ pub async fn run_on(
     drain: CancellationToken,
 ) -> anyhow::Result<()> {
     let RunArgs { data, mut server, worker } = args;
-    let (database, key) = (server.database_url.take(), server.master_key.take());
-    let fallbacks = server.master_key_fallbacks.take();
+    let database = std::mem::take(&mut server.database);
+    let metrics = listen_for_metrics(&server).await?;
     let mut address = listener.local_addr()?;
     let mut settings = server.into_settings(address)?;
     let dir = data.dir()?;
-    let key = given_or_kept(key, &dir.join("master-key"))?;
+    let mut database = Database::find_or_make(database, &dir)?;
+    let store = database.open().await?;
     settings.admin_token = Some(given_or_kept(settings.admin_token, &dir.join("admin-token"))?);
     let pool_token = SecretString::from(kept_secret(&dir.join("pool-token"))?);
     settings.pool_tokens.push((worker.pool.clone(), pool_token.clone()));
 
-    let (database, mut postgres) = match database {
-        Some(url) => (url, None),
-        None => {
-            let postgres = tokio::task::block_in_place(|| Postgres::start(&dir.join("postgres")))?;
-            (postgres.url("postgres").into(), Some(postgres))
-        }
-    };
-    let store = open_store(&database, &key, fallbacks).await?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -142,11 +102,12 @@ pub async fn run_on(
         store,
         sluice_web::routes(),
         listener,
+        metrics,
         drained.clone(),
     ));
     let worked = tokio::select! {
         worked = worker.work(drain) => worked,
-        never = keep_up(postgres.as_mut()) => match never {},
+        never = keep_up(database.postgres.as_mut()) => match never {},
     };
     drained.cancel();
     serving.await??;

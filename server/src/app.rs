@@ -7,12 +7,16 @@ use secrecy::SecretString;
 use sluice_config::ServerConfig;
 use sluice_forge::{Forge, OauthApp, SignIn};
 use sluice_model::forge::{ForgeKind, Repo};
+use sluice_model::identity::Audience;
 use sluice_model::text::repo_matches;
 use sluice_store::{RepoRecord, Site, Store, Wakeups};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::claims::WorkerLines;
 use crate::git_proxy::Greetings;
+use crate::intake::Intake;
+use crate::metrics::Metrics;
 use crate::notifier::Subscriber;
 use crate::roles::RoleChecks;
 
@@ -32,6 +36,22 @@ pub struct Settings {
     pub forges: Vec<Connection>,
     /// At most one of each format.
     pub subscribers: Vec<Subscriber>,
+    /// Runs get a token for each.
+    pub audiences: Vec<Audience>,
+    /// Their `iss`, without a slash at the end.
+    pub issuer: String,
+    pub keep_logs: Duration,
+    pub keep_plans: Duration,
+}
+
+impl Settings {
+    pub(crate) fn pools(&self) -> Vec<&str> {
+        self.pool_tokens.iter().map(|(pool, _)| pool.as_str()).collect()
+    }
+
+    pub(crate) fn allows(&self, site: &Site, repo: &Repo) -> bool {
+        repo_matches(&self.allowlist, &format!("{}/{}", site.host, repo.path))
+    }
 }
 
 /// A configured forge.
@@ -64,6 +84,9 @@ pub struct App {
     pub sites: Vec<Site>,
     pub shutdown: CancellationToken,
     pub(crate) role_checks: RoleChecks,
+    pub(crate) intake: Intake,
+    pub(crate) metrics: Metrics,
+    pub(crate) worker_lines: WorkerLines,
     /// For work that holds whole states in memory.
     pub(crate) state_work: Semaphore,
 }
@@ -74,6 +97,9 @@ impl App {
         let store =
             store.notifying(settings.subscribers.iter().map(|it| it.name().to_owned()).collect());
         Self {
+            intake: Intake::start(store.clone()),
+            metrics: Metrics::new(&settings),
+            worker_lines: WorkerLines::new(&settings),
             settings,
             store,
             wakeups: Wakeups::default(),
@@ -100,10 +126,6 @@ impl App {
                 "this server has no settings for {forge} at {host}"
             ))
         })
-    }
-
-    pub fn allows(&self, site: &Site, repo: &Repo) -> bool {
-        repo_matches(&self.settings.allowlist, &format!("{}/{}", site.host, repo.path))
     }
 
     /// How long to wait after `error`, the latest of `failures`. A rate limit pauses every server.

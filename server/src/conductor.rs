@@ -9,6 +9,8 @@ use sluice_forge::Error as ForgeError;
 use sluice_model::Time;
 use sluice_model::forge::{MergeRequest, MrState};
 use sluice_store::{Event, OpenTurn, Received, RepoRecord, Result, Topic};
+use tracing::field::Empty;
+use tracing::{Instrument, Span};
 
 use crate::app::App;
 use crate::dispatch::dispatch;
@@ -22,12 +24,31 @@ pub async fn run(app: &Arc<App>) {
         app,
         Topic::Inbox,
         || app.store.next_turn(&app.sites),
-        |turn| conduct(app.clone(), turn),
+        |turn| {
+            let span = span_of(&turn);
+            conduct(app.clone(), turn).instrument(span)
+        },
     )
     .await;
 }
 
-#[tracing::instrument(skip_all, fields(repo = turn.repo.repo.path, mr = turn.number))]
+/// In the trace of the event that is most likely to cause something.
+fn span_of(turn: &OpenTurn) -> Span {
+    let mut events = Vec::from_iter(&turn.events);
+    events.sort_by_key(|received| match received.event {
+        Event::Comment { .. } => 0,
+        Event::RunEnded { .. } => 1,
+        _ => 2,
+    });
+    let span = tracing::info_span!(
+        "decide",
+        repo = turn.repo.repo.path,
+        mr = turn.number,
+        trace_id = Empty
+    );
+    sluice_telemetry::caused_by(span, events.iter().filter_map(|it| it.trace.as_deref()))
+}
+
 async fn conduct(app: Arc<App>, mut turn: OpenTurn) -> Result<()> {
     if turn.number == drift::NUMBER {
         return turn.conclude_drift().await;

@@ -26,7 +26,7 @@ async fn start_those_due(app: &App, forge: &Connection) -> sluice_store::Result<
     for (repo, age) in app.store.drift_ages(&forge.site).await? {
         let interval = app.settings.repos.rules_for(&repo.full_name()).drift_interval;
         if let Some(interval) = interval.filter(|interval| age.is_none_or(|age| age >= *interval))
-            && app.allows(&forge.site, &repo.repo)
+            && app.settings.allows(&forge.site, &repo.repo)
             && !app.store.is_paused(forge.site.forge).await?
             && let Err(error) = start(app, &repo, interval).await
         {

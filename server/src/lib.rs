@@ -8,17 +8,23 @@ mod app;
 mod atlantis;
 mod auth;
 mod branches;
+pub mod checkup;
+mod claims;
 mod conductor;
 mod dispatch;
 mod drift;
 mod error;
 mod git_proxy;
 pub mod input;
+mod intake;
+mod issuer;
+mod metrics;
 mod notifier;
 mod outbox;
 mod poller;
 mod questions;
 mod reaper;
+mod retention;
 mod roles;
 mod rotation;
 mod routes;
@@ -57,7 +63,9 @@ pub fn routes() -> Routes {
         .merge(webhooks::routes())
         .merge(api::routes())
         .merge(atlantis::routes())
+        .merge(claims::routes())
         .merge(worker_api::routes())
+        .merge(issuer::routes())
         .merge(git_proxy::routes())
 }
 
@@ -67,6 +75,7 @@ pub async fn serve(
     store: Store,
     pages: Routes,
     listener: TcpListener,
+    metrics: Option<TcpListener>,
     shutdown: CancellationToken,
 ) -> std::io::Result<()> {
     let app = Arc::new(App::new(settings, store, shutdown.clone()));
@@ -91,7 +100,9 @@ pub async fn serve(
             reaper::run(&app),
             poller::run(&app),
             drift::run(&app),
-            rotation::run(&app)
+            rotation::run(&app),
+            retention::run(&app),
+            metrics::serve(&app, metrics),
         )
     };
     let (served, ..) = tokio::join!(

@@ -8,7 +8,8 @@ use sluice_conversation::{Message, News};
 use sluice_forge::{Error as ForgeError, Forge};
 use sluice_model::forge::is_api_request;
 use sluice_store::{BoardComment, Delivery, Result, Topic};
-
+use tracing::field::Empty;
+use tracing::{Instrument, Span};
 use url::form_urlencoded;
 
 use crate::app::App;
@@ -29,14 +30,36 @@ pub async fn run(app: &Arc<App>) {
         app,
         Topic::Outbox,
         || app.store.next_delivery(&app.sites),
-        |delivery| deliver(app.clone(), delivery),
+        |delivery| {
+            let span = span_of(&delivery);
+            deliver(app.clone(), delivery).instrument(span)
+        },
     )
     .await;
 }
 
-#[tracing::instrument(skip_all, fields(repo = delivery.repo.repo.path, mr = delivery.conversation.mr.number))]
+fn span_of(delivery: &Delivery) -> Span {
+    let what = match delivery.message {
+        Message::Board(_) => "comment",
+        Message::Reply { .. } => "reply",
+        Message::Acknowledge { .. } => "reaction",
+        Message::Status(_) | Message::FirstStatus(_) => "status",
+        Message::Merge { .. } => "merge",
+    };
+    let (repo, mr) = (&delivery.repo.repo.path, delivery.conversation.mr.number);
+    let span = tracing::info_span!("deliver", otel.name = what, repo, mr, trace_id = Empty);
+    sluice_telemetry::caused_by(span, delivery.trace.as_deref())
+}
+
 async fn deliver(app: Arc<App>, mut delivery: Delivery) -> Result<()> {
-    match send(&app, &mut delivery).await {
+    let sent = send(&app, &mut delivery).await;
+    let result = match &sent {
+        Ok(()) => "sent",
+        Err(Setback::Forge(error)) if is_hopeless(error, &delivery) => "dropped",
+        Err(_) => "postponed",
+    };
+    app.metrics.delivery(delivery.repo.site.forge, result);
+    match sent {
         Ok(()) => delivery.settle(None).await,
         Err(Setback::Store(error)) => Err(error),
         Err(Setback::TooEarly) => delivery.postpone(Duration::from_secs(1)).await,

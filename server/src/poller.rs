@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::app::{App, Connection};
 use crate::branches;
-use crate::webhooks::receive_comment;
+use crate::webhooks::of_comment;
 
 /// Each poll looks back this far before the last, for clocks that differ and lists that lag.
 const OVERLAP: TimeDelta = TimeDelta::seconds(30);
@@ -48,14 +48,14 @@ async fn watch(app: &App, forge: &Connection) {
 async fn look(app: &App, forge: &Connection, next_listing: &mut Instant) -> anyhow::Result<()> {
     let interval = app.settings.poll_interval;
     while let Some(due) = app.store.next_poll(&forge.site, interval).await? {
-        if app.allows(&forge.site, &due.repo.repo) {
+        if app.settings.allows(&forge.site, &due.repo.repo) {
             poll(app, forge, &due).await.or_else(|error| skip_if_out_of_reach(&due, error))?;
         }
     }
     // So that a repository is watched even if its very first webhook is lost.
     if Instant::now() >= *next_listing && !app.store.is_paused(forge.site.forge).await? {
         for repo in forge.api.repositories().await? {
-            if app.allows(&forge.site, &repo) {
+            if app.settings.allows(&forge.site, &repo) {
                 app.store.see_repo(&forge.site, &repo).await?;
             }
         }
@@ -88,7 +88,8 @@ async fn poll(app: &App, forge: &Connection, due: &PollDue) -> anyhow::Result<()
         app.store.receive(repo, mr.number, Some(&dedupe), Some(&changed)).await?;
         for comment in comments {
             if !comment.edited && comment.created_at + TOO_NEW <= due.now {
-                receive_comment(app, repo, mr.number, comment, true).await?;
+                let (dedupe, event) = of_comment(app, comment, true);
+                app.store.receive(repo, mr.number, Some(&dedupe), event.as_ref()).await?;
             }
         }
     }

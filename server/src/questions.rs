@@ -67,11 +67,13 @@ pub async fn ask_forge(
         }
         Event::RunEnded { .. } | Event::News(_) => false,
     };
-    if !turn.events.iter().any(calls_for_reading) || !app.allows(&turn.repo.site, &turn.repo.repo) {
+    if !turn.events.iter().any(calls_for_reading)
+        || !app.settings.allows(&turn.repo.site, &turn.repo.repo)
+    {
         return Ok(Answers::default());
     }
     let forge = &*app.forge_of(&turn.repo)?.api;
-    let orders = turn.events.iter().filter_map(|Received { event, at }| match event {
+    let orders = turn.events.iter().filter_map(|Received { event, at, .. }| match event {
         Event::Comment { comment, polled } => {
             Some(read_order(forge, &turn.repo, rules, comment, *polled, *at))
         }
@@ -130,6 +132,9 @@ async fn teams_of(
     Ok(teams)
 }
 
+const BEFORE_A_RESTORE: &str = "Sluice has been restored from a backup, and cannot tell whether it has carried \
+    out a command from before that. Check what was applied, and comment again if it is still wanted.";
+
 async fn read_order(
     forge: &dyn Forge,
     repo: &RepoRecord,
@@ -149,6 +154,10 @@ async fn read_order(
     }
     let Some(request) = command::parse(&comment.body, &bot.login, &rules.habits) else {
         return Ok(None);
+    };
+    let request = match repo.restored_at {
+        Some(at) if arrived_at < at => Err(BEFORE_A_RESTORE.to_owned()),
+        _ => request,
     };
     let (role, request) = match forge.role(&repo.repo, &comment.author).await {
         Err(ForgeError::Refused(why)) => (

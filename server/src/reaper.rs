@@ -12,11 +12,10 @@ pub async fn run(app: &App) {
     let mut in_touch_since = Instant::now();
     loop {
         let asked_at = Instant::now();
-        let result = if in_touch_since.elapsed() > LEASE {
-            app.store.reap().await
-        } else {
-            app.store.now().await.map(drop)
-        };
+        let mut result = app.store.follow_schema().await;
+        if result.is_ok() && in_touch_since.elapsed() > LEASE && asked_at.elapsed() < LEASE / 2 {
+            result = app.store.reap().await.map(|lost| app.metrics.runs_lost(lost));
+        }
         sleep(Duration::from_secs(1)).await;
         if result.is_err() || asked_at.elapsed() > LEASE / 2 {
             in_touch_since = Instant::now();

@@ -12,11 +12,12 @@ use sluice_forge::{Hint, WebhookError};
 use sluice_model::forge::{Comment, ForgeKind};
 use sluice_model::limits::WEBHOOK_BYTES;
 use sluice_model::text::shorten;
-use sluice_store::{Event, RepoRecord};
+use sluice_store::{Event, Site, Webhook};
 use tower::limit::GlobalConcurrencyLimitLayer;
+use tracing::Instrument;
 
 use crate::error::{HttpError, HttpResult, read_body};
-use crate::{App, Routes};
+use crate::{App, Connection, Routes};
 
 /// A body must be held whole before it can be verified. These two bound what strangers can hold.
 const SIDE_BY_SIDE: usize = 64;
@@ -58,15 +59,32 @@ async fn receive(
              /events/github and /events/gitea",
         )
     })?;
+    let answer = verify_and_store(&app, forge, &headers, body).await;
+    let result = match &answer {
+        Ok(_) => "accepted",
+        Err(HttpError(status, _)) if status.is_client_error() => "refused",
+        Err(_) => "failed",
+    };
+    app.metrics.webhook(forge.site.forge, result);
+    answer.map(|words| (StatusCode::ACCEPTED, words))
+}
+
+async fn verify_and_store(
+    app: &App,
+    forge: &Connection,
+    headers: &HeaderMap,
+    body: Body,
+) -> HttpResult<&'static str> {
+    let name = forge.site.forge.as_str();
     let body =
-        tokio::time::timeout(BODY_TIMEOUT, read_body("a webhook", WEBHOOK_BYTES, &headers, body))
+        tokio::time::timeout(BODY_TIMEOUT, read_body("a webhook", WEBHOOK_BYTES, headers, body))
             .await
             .map_err(|_| {
                 HttpError::new(StatusCode::REQUEST_TIMEOUT, "the webhook took too long to arrive")
             })??;
     let delivery = forge
         .api
-        .read_webhook(&headers, &body, chrono::Utc::now())
+        .read_webhook(headers, &body, chrono::Utc::now())
         .inspect_err(|error| tracing::warn!(forge = name, %error, "a webhook is refused"))
         .map_err(|error| match error {
             WebhookError::Unauthorized => HttpError::new(
@@ -76,51 +94,53 @@ async fn receive(
             WebhookError::Malformed(why) => HttpError::new(StatusCode::BAD_REQUEST, why),
         })?;
     let Some(hint) = delivery.hint else {
-        return Ok((StatusCode::ACCEPTED, "ignored: Sluice has no use for this event\n"));
+        return Ok("ignored: Sluice has no use for this event\n");
     };
     let (Hint::MergeRequest { repo, .. } | Hint::Comment { repo, .. } | Hint::Push { repo, .. }) =
         &hint;
     // Not an error: a forge turns off a group's webhook that keeps failing.
-    if !app.allows(&forge.site, repo) {
+    if !app.settings.allows(&forge.site, repo) {
         tracing::info!(
             host = forge.site.host,
             repo = repo.path,
             "ignoring a repository outside SLUICE_REPO_ALLOWLIST"
         );
-        return Ok((
-            StatusCode::ACCEPTED,
-            "ignored: this repository is not in SLUICE_REPO_ALLOWLIST\n",
-        ));
+        return Ok("ignored: this repository is not in SLUICE_REPO_ALLOWLIST\n");
     }
-    let repo = app.store.see_repo(&forge.site, repo).await?;
     let dedupe = delivery.id.map(|id| format!("delivery {}", shorten(&id, 100)));
-    match hint {
-        Hint::MergeRequest { number, head, .. } => {
-            app.store
-                .receive(&repo, number, dedupe.as_deref(), Some(&Event::Changed { head }))
-                .await?;
+    let span = tracing::info_span!("webhook", otel.kind = "server", forge = name, repo = repo.path);
+    store(app, forge.site.clone(), hint, dedupe).instrument(span).await?;
+    Ok("accepted\n")
+}
+
+async fn store(
+    app: &App,
+    site: Site,
+    hint: Hint,
+    dedupe: Option<String>,
+) -> sluice_store::Result<()> {
+    let (repo, number, dedupe, event) = match hint {
+        Hint::MergeRequest { repo, number, head } => {
+            (repo, number, dedupe, Some(Event::Changed { head }))
         }
-        Hint::Comment { number, comment, .. } => {
-            receive_comment(&app, &repo, number, comment, false).await?
+        Hint::Comment { repo, number, comment } => {
+            let (dedupe, event) = of_comment(app, comment, false);
+            (repo, number, Some(dedupe), event)
         }
-        Hint::Push { branch, .. } => {
-            app.store.receive_push(&repo, &branch, None, dedupe.as_deref()).await?
+        Hint::Push { repo, branch } => {
+            let repo = app.store.see_repo(&site, &repo).await?;
+            return app.store.receive_push(&repo, &branch, None, dedupe.as_deref()).await;
         }
-    }
-    Ok((StatusCode::ACCEPTED, "accepted\n"))
+    };
+    app.intake
+        .store(Webhook { site, repo, number, dedupe, event, trace: sluice_telemetry::current() })
+        .await
 }
 
 /// A comment counts once, as first seen. Prose is remembered too, so that no later edit can turn
 /// it into a command.
-pub async fn receive_comment(
-    app: &App,
-    repo: &RepoRecord,
-    number: u64,
-    comment: Comment,
-    polled: bool,
-) -> sluice_store::Result<()> {
+pub fn of_comment(app: &App, comment: Comment, polled: bool) -> (String, Option<Event>) {
     let dedupe = format!("comment {}", comment.id);
-    let event = may_be_request(&comment.body, app.settings.repos.habits())
-        .then_some(Event::Comment { comment, polled });
-    app.store.receive(repo, number, Some(&dedupe), event.as_ref()).await
+    let is_request = may_be_request(&comment.body, app.settings.repos.habits());
+    (dedupe, is_request.then_some(Event::Comment { comment, polled }))
 }

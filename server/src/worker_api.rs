@@ -1,7 +1,6 @@
-//! What workers call. A pool's token claims a run; all else takes that attempt's own token.
+//! What a worker calls for the run that it has claimed, with that attempt's own token.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -10,20 +9,18 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use sluice_model::limits::{ARCHIVE_BYTES, MB, STATE_BYTES};
 use sluice_model::review::{Fingerprints, Scrutiny};
-use sluice_model::run::{Assignment, Claim, LEASE, Outcome, PLAN_PIECE_BYTES, Pulse, Task};
+use sluice_model::run::{LEASE, Outcome, PLAN_PIECE_BYTES, Pulse, Task};
 use sluice_model::state::{StateHeader, StateKey, outputs_only};
 use sluice_model::switch::{Intent, Step, Switch};
-use sluice_store::{Attempt, Topic, Write};
-use tokio::time::{Instant, sleep};
+use sluice_store::{Attempt, Write};
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::Routes;
 use crate::app::App;
-use crate::auth::{Worker, check_live, check_pool, run_has_ended};
+use crate::auth::{Worker, check_live, run_has_ended};
 use crate::error::{HttpError, HttpResult, read_body};
 
-/// Shorter than the idle limit of the usual load balancer.
-const LONG_POLL: Duration = Duration::from_secs(25);
 const OUTCOME_BYTES: usize = 64 * MB;
 
 type Server = State<Arc<App>>;
@@ -31,7 +28,6 @@ type Server = State<Arc<App>>;
 pub fn routes() -> Routes {
     let run = |path: &str| format!("/worker/v1/runs/{{run}}/{path}");
     Routes::default()
-        .post("/worker/v1/claim", claim)
         .post(&run("heartbeat"), heartbeat)
         .put(&run("log/{start}"), append_log)
         .delete(&run("module-token"), revoke_module_token)
@@ -57,41 +53,6 @@ fn not_for_this_run() -> HttpError {
 
 fn content_or_nothing(content: Option<Vec<u8>>) -> Response {
     content.map_or(StatusCode::NO_CONTENT.into_response(), IntoResponse::into_response)
-}
-
-async fn claim(
-    State(app): Server,
-    headers: HeaderMap,
-    Json(claim): Json<Claim>,
-) -> HttpResult<Response> {
-    check_pool(&app, &headers, &claim.pool)?;
-    app.store.see_worker(&claim).await?;
-    let mut wakeup = app.wakeups.subscribe(Topic::Runs);
-    let deadline = Instant::now() + LONG_POLL;
-    while Instant::now() < deadline && !app.shutdown.is_cancelled() {
-        if let Some(claimed) = app.store.claim(&claim.pool, &claim.worker, LEASE).await? {
-            let forge_url = app.forge_of(&claimed.repo).map(|forge| forge.api.url().to_string());
-            let assignment = Assignment {
-                run: claimed.run,
-                token: claimed.token,
-                module_token: claimed.module_token,
-                repo: claimed.repo.id,
-                forge_url: forge_url.unwrap_or_default(),
-                variables: claimed
-                    .conversation
-                    .map(|it| it.variables(&claimed.repo.repo.path))
-                    .unwrap_or_default(),
-                task: claimed.task,
-            };
-            return Ok(Json(assignment).into_response());
-        }
-        tokio::select! {
-            _ = wakeup.changed() => {}
-            () = sleep(Duration::from_secs(1)) => {}
-            () = app.shutdown.cancelled() => {}
-        }
-    }
-    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 async fn heartbeat(State(app): Server, Worker(attempt): Worker) -> HttpResult<Json<Pulse>> {
@@ -288,6 +249,13 @@ async fn report(
     let bytes = read_body("an outcome", OUTCOME_BYTES, &headers, body).await?;
     let outcome: Outcome = serde_json::from_slice(&bytes)
         .map_err(|why| HttpError::new(StatusCode::BAD_REQUEST, why))?;
-    tracing::info!(run = %attempt.run, kind = ?attempt.task.kind(), status = ?outcome.status(), "a run has ended");
-    Ok(app.store.report(&attempt, &outcome).await?)
+    let (kind, status) = (attempt.task.kind(), outcome.status());
+    let span = tracing::info_span!("report", run = %attempt.run, trace_id = tracing::field::Empty);
+    let trace = headers.get(sluice_telemetry::HEADER).and_then(|it| it.to_str().ok());
+    let span = sluice_telemetry::caused_by(span, trace);
+    span.in_scope(|| tracing::info!(?kind, ?status, "a run has ended"));
+    if let Some(took) = app.store.report(&attempt, &outcome).instrument(span).await? {
+        app.metrics.run_ended(kind, status, took);
+    }
+    Ok(())
 }

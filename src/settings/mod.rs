@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use secrecy::SecretString;
-pub use server::{ServerArgs, read_repo_config};
+pub use server::{DatabaseArgs, ServerArgs, read_repo_config};
 use sluice_model::discovery::Problem;
 use url::Url;
 pub use worker::{WorkerArgs, WorkerLink};
@@ -34,14 +34,19 @@ pub struct DataArgs {
 }
 
 impl DataArgs {
-    pub fn dir(&self) -> anyhow::Result<PathBuf> {
-        let dir = match &self.data_dir {
+    pub fn path(&self) -> anyhow::Result<PathBuf> {
+        Ok(match &self.data_dir {
             Some(dir) => dir.clone(),
             None if rustix::process::geteuid().is_root() => "/var/lib/sluice".into(),
             None => {
                 std::env::home_dir().context("set SLUICE_DATA_DIR")?.join(".local/state/sluice")
             }
-        };
+        })
+    }
+
+    /// It is made if it is missing.
+    pub fn dir(&self) -> anyhow::Result<PathBuf> {
+        let dir = self.path()?;
         std::fs::create_dir_all(&dir)
             .with_context(|| format!("cannot create {}. Set SLUICE_DATA_DIR", dir.display()))?;
         Ok(dir.canonicalize()?)
@@ -73,6 +78,16 @@ fn duration(text: &str) -> Result<Duration, String> {
     let duration =
         humantime::parse_duration(text.trim()).ok().filter(|duration| !duration.is_zero());
     duration.ok_or_else(|| "give a time with its unit, such as 90s, 30m or 4h".to_owned())
+}
+
+fn keep(text: &str) -> Result<Duration, String> {
+    const FOREVER: Duration = Duration::from_secs(1000 * 365 * 86_400);
+    match text.trim().eq_ignore_ascii_case("forever") {
+        true => Ok(FOREVER),
+        false => duration(text)
+            .map(|it| it.min(FOREVER))
+            .map_err(|_| "give a time such as 30d, or `forever`".to_owned()),
+    }
 }
 
 fn read_file(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {

@@ -8,22 +8,16 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use secrecy::{ExposeSecret, SecretString};
 use sluice_config::ServerConfig;
+use sluice_model::identity::Audience;
 use url::Url;
 
 use super::forges::ForgeArgs;
 use super::notifications::NotifyArgs;
-use super::{as_error, duration, read_file, secret, web_url, without_slash};
+use super::{as_error, duration, keep, read_file, secret, web_url, without_slash};
 use crate::atlantis::{self, Flags};
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Server")]
-pub struct ServerArgs {
-    /// The address to listen on
-    #[arg(long, env = "SLUICE_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:4141")]
-    pub listen: SocketAddr,
-    /// Where people reach Sluice, for links in comments [default: the address above]
-    #[arg(long, env = "SLUICE_URL", value_parser = web_url)]
-    url: Option<Url>,
+#[derive(clap::Args, Default)]
+pub struct DatabaseArgs {
     /// The Postgres database
     #[arg(long, env = "DATABASE_URL", value_name = "URL", value_parser = secret)]
     #[arg(hide_env_values = true)]
@@ -36,6 +30,22 @@ pub struct ServerArgs {
     #[arg(long, env = "SLUICE_MASTER_KEY_FALLBACKS", value_name = "KEYS", value_parser = secret)]
     #[arg(hide_env_values = true)]
     pub master_key_fallbacks: Option<SecretString>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct ServerArgs {
+    /// The address to listen on
+    #[arg(long, env = "SLUICE_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:4141")]
+    pub listen: SocketAddr,
+    /// The address for Prometheus's /metrics, which asks for no token
+    #[arg(long, env = "SLUICE_METRICS_LISTEN", value_name = "ADDRESS")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// Where people reach Sluice, for links in comments [default: the address above]
+    #[arg(long, env = "SLUICE_URL", value_parser = web_url)]
+    url: Option<Url>,
+    #[command(flatten)]
+    pub database: DatabaseArgs,
     /// Signs in to the dashboard and the API as an admin of every repository
     #[arg(long, env = "SLUICE_ADMIN_TOKEN", value_name = "TOKEN", value_parser = secret)]
     #[arg(hide_env_values = true)]
@@ -54,6 +64,18 @@ pub struct ServerArgs {
     #[arg(long, env = "SLUICE_POLL_INTERVAL", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "60s")]
     poll_interval: Duration,
+    /// How long a run's log is kept, once its merge request has ended
+    #[arg(long, env = "SLUICE_KEEP_LOGS", value_name = "TIME", value_parser = keep, default_value = "90d")]
+    keep_logs: Duration,
+    /// How long a saved plan can be applied
+    #[arg(long, env = "SLUICE_KEEP_PLANS", value_name = "TIME", value_parser = keep, default_value = "30d")]
+    keep_plans: Duration,
+    /// Gives each run a short-lived token for these: aws, azure, gcp=PROVIDER, or NAME=AUDIENCE
+    #[arg(long, env = "SLUICE_OIDC_AUDIENCES", value_name = "LIST", value_delimiter = ',')]
+    oidc_audiences: Vec<String>,
+    /// Where the clouds find Sluice's /.well-known documents [default: SLUICE_URL]
+    #[arg(long, env = "SLUICE_OIDC_ISSUER", value_name = "URL", value_parser = web_url)]
+    oidc_issuer: Option<Url>,
     /// A word that starts a command besides `sluice`, such as `atlantis`. A command must then start with one
     #[arg(long, env = "SLUICE_COMMAND_NAME", value_name = "WORD", value_parser = word)]
     command_name: Option<String>,
@@ -92,6 +114,22 @@ fn status_name(text: &str) -> Result<String, String> {
     name.map(str::to_owned).ok_or_else(|| "give up to 100 characters, without `: `".to_owned())
 }
 
+fn audiences(entries: &[String]) -> anyhow::Result<Vec<Audience>> {
+    let mut audiences: Vec<Audience> = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.trim().is_empty()) {
+        let audience = Audience::parse(entry)
+            .map_err(|fix| anyhow::anyhow!("SLUICE_OIDC_AUDIENCES has `{entry}`: {fix}"))?;
+        let is_new = audiences.iter().all(|other| other.name != audience.name);
+        ensure!(
+            is_new,
+            "SLUICE_OIDC_AUDIENCES names {} twice. Give each its own name",
+            audience.name
+        );
+        audiences.push(audience);
+    }
+    Ok(audiences)
+}
+
 impl ServerArgs {
     /// `address` is where the server really listens.
     pub fn into_settings(self, address: SocketAddr) -> anyhow::Result<sluice_server::Settings> {
@@ -128,8 +166,13 @@ impl ServerArgs {
         let base = repos.base();
         (base.habits.command_name, base.habits.status_name) = (self.command_name, self.status_name);
         base.allow_unsaved_plans = self.allow_unsaved_plans;
+        let url = self.url.as_ref().map_or_else(|| format!("http://{address}"), without_slash);
         Ok(sluice_server::Settings {
-            url: self.url.as_ref().map_or_else(|| format!("http://{address}"), without_slash),
+            issuer: self.oidc_issuer.as_ref().map_or_else(|| url.clone(), without_slash),
+            url,
+            audiences: audiences(&self.oidc_audiences)?,
+            keep_logs: self.keep_logs,
+            keep_plans: self.keep_plans,
             allowlist,
             repos,
             api_secret: self.api_secret,

@@ -15,7 +15,7 @@ use sluice_sandbox::Sandbox;
 use sluice_worker::Worker;
 use url::Url;
 
-use super::{duration, secret, web_url, without_slash};
+use super::{duration, keep, secret, web_url, without_slash};
 
 /// How a worker reaches its server.
 #[derive(clap::Args)]
@@ -30,6 +30,13 @@ pub struct WorkerLink {
     pub pool_token: SecretString,
 }
 
+impl WorkerLink {
+    /// For a worker that is only looked at.
+    pub fn unused() -> Self {
+        Self { url: "http://127.0.0.1:4141".parse().expect("it is a URL"), pool_token: "".into() }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Worker")]
 pub struct WorkerArgs {
@@ -42,6 +49,9 @@ pub struct WorkerArgs {
     /// How many runs go side by side
     #[arg(long, env = "SLUICE_SLOTS", value_name = "N", default_value = "4")]
     slots: NonZero<usize>,
+    /// How long a repository, a provider or an engine stays cached after its last use
+    #[arg(long, env = "SLUICE_KEEP_CACHES", value_name = "TIME", value_parser = keep, default_value = "30d")]
+    keep_caches: Duration,
     #[command(flatten)]
     engines: EngineArgs,
     #[command(flatten)]
@@ -151,6 +161,7 @@ impl WorkerArgs {
             apply_timeout: self.sandbox.apply_timeout,
             memory_bytes: u64::from(self.sandbox.run_memory_mb.get()) * MB as u64,
             require_sandbox: self.sandbox.require_sandbox,
+            keep_caches: self.keep_caches,
         };
         let tools = sluice_toolchain::Settings {
             cache_dir: data_dir.join("cache"),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sluice_model::discovery::Problem;
 use sluice_model::limits::{ARCHIVE_BYTES, MB};
-use sluice_model::run::PLAN_PIECE_BYTES;
+use sluice_model::run::{Outcome, Outdated, PLAN_PIECE_BYTES};
 use sluice_plan::{RemoteRead, Secrets};
 use walkdir::WalkDir;
 
@@ -149,8 +149,11 @@ pub async fn upload(mut archive: &File, client: &RunClient) -> Result<()> {
 
 pub async fn download(client: &RunClient, mut into: &File) -> Result<()> {
     for piece in 0.. {
-        let Some(bytes) = client.read_plan_piece(piece).await? else { break };
-        into.write_all(&bytes)?;
+        match client.read_plan_piece(piece).await? {
+            Some(bytes) => into.write_all(&bytes)?,
+            None if piece == 0 => return Err(Outcome::Outdated(Outdated::Expired).into()),
+            None => break,
+        }
     }
     Ok(())
 }

@@ -8,9 +8,12 @@ use sluice_model::switch::Step;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Span;
+use tracing::field::Empty;
 
 use crate::client::{RunClient, Ticket};
 use crate::git::Cache;
+use crate::identity::Identity;
 use crate::log::Log;
 use crate::run_dir::RunDir;
 use crate::setback::{Result, Setback};
@@ -25,17 +28,27 @@ pub struct Attempt {
     pub dir: RunDir,
     pub log: Log,
     pub git: Cache,
+    pub identity: Identity,
     /// The run was cancelled or superseded.
     pub stop: CancellationToken,
 }
 
-#[tracing::instrument(skip_all, fields(run = %assignment.run, kind = ?assignment.task.kind()))]
+pub fn span_of(Assignment { run, task, trace, .. }: &Assignment, worker: &str) -> Span {
+    let (kind, project) = (task.kind(), task.project().map(|on| on.project.id.name.as_str()));
+    let span =
+        tracing::info_span!("run", %run, ?kind, project, worker, status = Empty, trace_id = Empty);
+    sluice_telemetry::caused_by(span, trace.as_deref())
+}
+
 pub async fn run(worker: Arc<Worker>, assignment: Assignment, slot: OwnedSemaphorePermit) {
     let client =
         worker.client.for_run(Ticket { run: assignment.run, token: assignment.token.clone() });
-    let attempt = match Attempt::prepare(worker, client.clone(), assignment).await {
+    let attempt = match Attempt::prepare(worker.clone(), client.clone(), assignment).await {
         Ok(attempt) => attempt,
-        Err(Setback(outcome)) => return report(&client, &outcome).await,
+        Err(Setback(outcome)) => {
+            report(&client, &worker.blame_disk(*outcome)).await;
+            return worker.make_room().await;
+        }
     };
     let is_apply = attempt.assignment.task.must_begin();
     // A task of its own, so that no long piece of file work can cost the lease.
@@ -46,6 +59,7 @@ pub async fn run(worker: Arc<Worker>, assignment: Assignment, slot: OwnedSemapho
     drop(slot);
     attempt.dir.remove().await;
     attempt.git.tidy().await;
+    worker.make_room().await;
 }
 
 pub async fn report(client: &RunClient, outcome: &Outcome) {
@@ -69,7 +83,17 @@ impl Attempt {
         let dir = dir
             .ok_or_else(|| Outcome::Postponed("an earlier attempt is still ending.".to_owned()))?;
         let (log, git) = (Log::open(&dir.log())?, Cache::new(&worker.home, assignment.repo));
-        Ok(Self { worker, client, assignment, dir, log, git, stop: CancellationToken::new() })
+        let identity = Identity::new(dir.path(), assignment.run);
+        Ok(Self {
+            worker,
+            client,
+            assignment,
+            dir,
+            log,
+            git,
+            identity,
+            stop: CancellationToken::new(),
+        })
     }
 
     /// For the checklist in the merge request.
@@ -87,10 +111,18 @@ impl Attempt {
     }
 
     async fn work_and_report(&self) {
-        let outcome = tokio::select! {
-            ended = jobs::run(self) => ended.unwrap_or_else(|Setback(outcome)| *outcome),
-            () = self.log.stream_to(&self.client) => return,
+        let work = async {
+            if self.assignment.has_identity {
+                self.identity.renew(&self.client).await?;
+            }
+            jobs::run(self).await
         };
+        let outcome = tokio::select! {
+            ended = work => self.worker.blame_disk(ended.unwrap_or_else(|Setback(outcome)| *outcome)),
+            () = self.log.stream_to(&self.client) => return,
+            () = self.identity.keep_fresh(&self.client) => return,
+        };
+        Span::current().record("status", tracing::field::debug(outcome.status()));
         self.log.outcome(&outcome);
         self.log.flush_to(&self.client).await;
         report(&self.client, &outcome).await;

@@ -9,6 +9,7 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sluice_model::identity::Token;
 use sluice_model::policy::PolicyBundle;
 use sluice_model::review::Fingerprints;
 use sluice_model::run::{Assignment, Claim, LEASE, Outcome, Pulse};
@@ -55,6 +56,17 @@ impl Client {
 
     pub fn for_run(&self, ticket: Ticket) -> RunClient {
         RunClient { client: self.clone(), ticket }
+    }
+
+    /// Tried once. The outer error is that no server answered.
+    pub async fn try_pool_token(
+        &self,
+        settings: &Settings,
+    ) -> std::result::Result<Result<()>, String> {
+        let mut url = url::Url::parse(&self.base).map_err(|why| why.to_string())?;
+        _ = url.path_segments_mut().map(|mut path| _ = path.extend(["pools", &settings.pool]));
+        let request = self.http.get(url).bearer_auth(settings.pool_token.expose_secret());
+        Ok(ask(request.timeout(LEASE)).await?.map(drop))
     }
 
     /// Waits a while for a run.
@@ -205,7 +217,18 @@ impl RunClient {
     }
 
     pub async fn report(&self, outcome: &Outcome) -> Result<()> {
-        self.put_json("outcome", outcome).await
+        let trace = sluice_telemetry::current();
+        let request = || {
+            let request = self.request(Method::PUT, "outcome").json(outcome);
+            trace
+                .iter()
+                .fold(request, |request, trace| request.header(sluice_telemetry::HEADER, trace))
+        };
+        insist(request).await.map(drop)
+    }
+
+    pub async fn identity(&self) -> Result<Vec<Token>> {
+        decode(&self.send(Method::POST, "identity", Bytes::new()).await?)
     }
 
     async fn put_json(&self, path: &str, value: &impl Serialize) -> Result<()> {

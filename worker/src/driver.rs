@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use sluice_config::initialised_state_key;
-use sluice_engine::REFUSAL;
+use sluice_engine::{CALL_LOG, REFUSAL};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::Attempt;
 use crate::checkout::{BACKEND_FILE, Checkout, LOCK_FILE, PLAN_FILE};
 use crate::environment::Variables;
+use crate::provider_spans;
 use crate::setback::{Result, Setback};
 use crate::step::{Ran, Rights};
 use crate::transcript::Stdout;
@@ -147,7 +148,8 @@ impl<'a> Driver<'a> {
         }
     }
 
-    async fn run_step(&self, step: Step, stdout: Stdout) -> Result<Ran<'a>> {
+    #[tracing::instrument(name = "step", skip_all, fields(otel.name = self.command_of(&step), engine = %self.release))]
+    async fn run_step(&self, mut step: Step, stdout: Stdout) -> Result<Ran<'a>> {
         if !matches!(stdout, Stdout::Captured) {
             self.attempt.log.line(&self.secrets.masker().mask(&format!(
                 "$ {} {}",
@@ -155,7 +157,18 @@ impl<'a> Driver<'a> {
                 step.args[self.release.engine.leading_args().len()..].join(" ")
             )));
         }
-        self.attempt.run_step(&step, &self.stop, stdout).await
+        if let Some(trace) = sluice_telemetry::current() {
+            let calls = self.checkout.root.join(provider_spans::FILE).display().to_string();
+            // OpenTofu joins the trace by itself, if the operator passes it a collector.
+            step.env.extend([("TRACEPARENT".to_owned(), trace), (CALL_LOG.to_owned(), calls)]);
+        }
+        let ran = self.attempt.run_step(&step, &self.stop, stdout).await;
+        provider_spans::record(self.checkout);
+        ran
+    }
+
+    fn command_of(&self, step: &Step) -> String {
+        step.args.get(self.release.engine.leading_args().len()).cloned().unwrap_or_default()
     }
 
     pub async fn run(&self, args: &[&str], stdout: Stdout) -> Result<Ran<'a>> {

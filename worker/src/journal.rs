@@ -12,12 +12,12 @@ use sluice_model::project::Project;
 use sluice_model::run::{Failure, Outcome};
 use sluice_model::state::StateHeader;
 
-use crate::Worker;
 use crate::attempt::{Attempt, report};
 use crate::checkout::Checkout;
 use crate::client::{RunClient, Ticket};
 use crate::log::Log;
 use crate::run_dir::{RunDir, create_private};
+use crate::{Worker, setback};
 
 const FILE: &str = "journal.json";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -36,10 +36,13 @@ pub fn exists(dir: &RunDir) -> bool {
 }
 
 impl Journal {
-    pub fn open(attempt: &Attempt, project: Option<&Project>) -> io::Result<Self> {
+    pub fn open(attempt: &Attempt, project: Option<&Project>) -> setback::Result<Self> {
+        if attempt.worker.is_disk_full() {
+            return Err(attempt.worker.full_disk().into());
+        }
         let ticket = attempt.client.ticket.clone();
         let journal = Self { ticket, project: project.cloned(), outcome: None };
-        journal.save(&attempt.dir).map(|()| journal)
+        Ok(journal.save(&attempt.dir).map(|()| journal)?)
     }
 
     /// From here on, even a worker that dies delivers the true outcome.

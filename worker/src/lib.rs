@@ -5,13 +5,17 @@
 mod archive;
 mod attempt;
 mod checkout;
+mod checkup;
 mod client;
+mod disk;
 mod driver;
 mod environment;
 mod git;
+mod identity;
 mod jobs;
 mod journal;
 mod log;
+mod provider_spans;
 mod run_dir;
 mod setback;
 mod step;
@@ -31,6 +35,7 @@ use sluice_toolchain::Toolchain;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use crate::client::{Client, Refusal};
 use crate::environment::Environment;
@@ -53,6 +58,8 @@ pub struct Settings {
     pub apply_timeout: Duration,
     pub memory_bytes: u64,
     pub require_sandbox: bool,
+    /// How long after its last use a repository, a provider or an engine stays cached.
+    pub keep_caches: Duration,
 }
 
 pub struct Worker {
@@ -133,13 +140,17 @@ impl Worker {
         for dir in run_dir::left_behind(&worker.home)? {
             runs.spawn(journal::recover(worker.clone(), dir));
         }
-        let claimed = drain.run_until_cancelled(worker.claim_runs(&runs)).await;
+        let claimed = tokio::select! {
+            claimed = worker.claim_runs(&runs) => claimed,
+            () = worker.keep_sweeping() => Ok(()),
+            () = drain.cancelled() => Ok(()),
+        };
         runs.close();
         if !runs.is_empty() {
             tracing::info!(runs = runs.len(), "draining; a second signal interrupts them");
         }
         runs.wait().await;
-        claimed.unwrap_or(Ok(()))
+        claimed
     }
 
     async fn claim_runs(self: &Arc<Self>, runs: &TaskTracker) -> anyhow::Result<()> {
@@ -158,7 +169,8 @@ impl Worker {
             match self.client.claim(&self.settings, &claim).await {
                 Ok(None) => {}
                 Ok(Some(assignment)) => {
-                    _ = runs.spawn(attempt::run(self.clone(), assignment, slot))
+                    let span = attempt::span_of(&assignment, &self.settings.name);
+                    runs.spawn(attempt::run(self.clone(), assignment, slot).instrument(span));
                 }
                 Err(Refusal(why)) => {
                     bail!("the server at {} refuses this worker: {why}", self.settings.server_url)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sluice_model::discovery::Problem;
 use sluice_model::limits::MB;
+pub use sluice_model::run::Rights;
 use sluice_plan::Secrets;
 use sluice_sandbox::{Exit, Limits, Step};
 use tokio_util::sync::CancellationToken;
@@ -13,12 +14,6 @@ use crate::attempt::Attempt;
 use crate::environment::{Variables, modules_through_proxy, secrets_in};
 use crate::setback::Result;
 use crate::transcript::{Stdout, Transcript};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rights {
-    Plan,
-    Apply,
-}
 
 /// A command that has ended. What it held back is not in the log yet.
 pub struct Ran<'a> {
@@ -53,6 +48,8 @@ impl Attempt {
         let mut secrets = secrets_in(&env);
         secrets.add(&self.assignment.module_token);
         secrets.extend(self.worker.registry_tokens.clone());
+        self.identity.add_to(&mut secrets);
+        env.extend(self.identity.variables(rights));
         env.insert("HOME".to_owned(), root.join("home").display().to_string());
         (env, secrets)
     }
@@ -86,7 +83,7 @@ impl Attempt {
             dir: root.to_owned(),
             read: [
                 self.worker.toolchain.readable_paths(),
-                vec![self.git.objects()],
+                vec![self.git.objects(), self.identity.dir(rights)],
                 settings.run_read.clone(),
             ]
             .concat(),
@@ -105,7 +102,7 @@ impl Attempt {
         stop: &CancellationToken,
         stdout: Stdout,
     ) -> Result<Ran<'_>> {
-        let mut transcript = Transcript::new(&self.log, stdout, self.dir.path())?;
+        let mut transcript = Transcript::new(&self.log, &self.identity, stdout, self.dir.path())?;
         let exit = self
             .worker
             .sandbox

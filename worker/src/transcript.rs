@@ -11,6 +11,7 @@ use sluice_model::limits::{LOG_BYTES, MB, PLAN_JSON_BYTES};
 use sluice_plan::{LineSplitter, Masker, error_excerpt, progress_line};
 use sluice_sandbox::Stream;
 
+use crate::identity::Identity;
 use crate::log::Log;
 
 /// Of standard error, which is where the engines explain a failure.
@@ -28,6 +29,7 @@ pub enum Stdout {
 
 pub struct Transcript<'a> {
     log: &'a Log,
+    identity: &'a Identity,
     mode: Stdout,
     stdout: LineSplitter,
     stderr: LineSplitter,
@@ -44,9 +46,10 @@ pub struct Transcript<'a> {
 
 impl<'a> Transcript<'a> {
     /// What is held goes into a file without a name in `dir`.
-    pub fn new(log: &'a Log, mode: Stdout, dir: &Path) -> io::Result<Self> {
+    pub fn new(log: &'a Log, identity: &'a Identity, mode: Stdout, dir: &Path) -> io::Result<Self> {
         Ok(Self {
             log,
+            identity,
             mode,
             stdout: LineSplitter::default(),
             stderr: LineSplitter::default(),
@@ -66,7 +69,7 @@ impl<'a> Transcript<'a> {
             (Stream::Stdout, _) => self.stdout.push(bytes),
             (Stream::Stderr, _) => self.stderr.push(bytes),
         };
-        lines.iter().for_each(|line| self.take_line(stream, line));
+        lines.into_iter().for_each(|line| self.take_line(stream, line));
     }
 
     /// The step has ended.
@@ -74,7 +77,7 @@ impl<'a> Transcript<'a> {
         for (stream, last) in
             [(Stream::Stdout, self.stdout.finish()), (Stream::Stderr, self.stderr.finish())]
         {
-            last.inspect(|line| self.take_line(stream, line));
+            last.into_iter().for_each(|line| self.take_line(stream, line));
         }
     }
 
@@ -82,7 +85,9 @@ impl<'a> Transcript<'a> {
         self.captured.len() > PLAN_JSON_BYTES
     }
 
-    fn take_line(&mut self, stream: Stream, line: &str) {
+    fn take_line(&mut self, stream: Stream, line: String) {
+        let line = self.identity.mask(line);
+        let line = line.as_str();
         if stream == Stream::Stderr {
             if self.errors.len() < KEPT_ERRORS {
                 self.errors.extend([line, "\n"]);

@@ -56,7 +56,9 @@ pub fn check(tree: &dyn Tree, rules: &RepoRules, branch: &str) -> Result<Checked
     projects.sort_by(|a, b| a.project.id.cmp(&b.project.id));
     let unparsed = scan.projects.iter().flat_map(|project| scan.unparsed(project));
     let unclear = graph.nodes.iter().flat_map(|node| &node.unclear);
-    let warnings = tidy(scan.warnings.iter().chain(unparsed).chain(unclear).cloned().collect());
+    let missing = scan.missing.iter().map(|(_, problem)| problem);
+    let warnings =
+        tidy(scan.warnings.iter().chain(missing).chain(unparsed).chain(unclear).cloned().collect());
     Ok(Checked { projects, warnings, config_file: scan.config.file.clone() })
 }
 
@@ -66,7 +68,9 @@ pub fn validated<'t>(
 ) -> Result<(Scan<'t>, Graph<'t>), Vec<Problem>> {
     let scan = Scan::new(Index::new(tree), shared)?;
     let graph = Graph::new(&scan, &shared.globs);
-    let missing = scan.missing.iter().map(|(_, problem)| problem);
+    // Atlantis passes over such an entry for as long as nothing in it changes.
+    let is_strict = !scan.config.is_atlantis(&scan.rules);
+    let missing = scan.missing.iter().filter(|_| is_strict).map(|(_, problem)| problem);
     let errors: Vec<Problem> =
         scan.errors.iter().chain(missing).chain(&graph.errors).cloned().collect();
     if errors.is_empty() { Ok((scan, graph)) } else { Err(tidy(errors)) }

@@ -8,5 +8,5 @@ mod postgres;
 mod service;
 
 pub use gitea::Gitea;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, postgres_client};
 pub use service::{Service, free_port, kept_secret};

@@ -1,13 +1,18 @@
 //! A private Postgres.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use percent_encoding::percent_decode_str;
+use url::Url;
 
 use crate::service::{Home, Service, find_program, free_port, kept_secret, output_of};
 
+const PID_FILE: &str = "data/postmaster.pid";
 const SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 
 /// Listens on loopback only, and asks for a password: a run can reach loopback too.
@@ -56,12 +61,20 @@ impl Postgres {
 
     /// The URL of `database`, password included. A new cluster has one, named `postgres`.
     pub fn url(&self, database: &str) -> String {
-        let Self { password, port, .. } = self;
-        format!("postgres://sluice:{password}@127.0.0.1:{port}/{database}?sslmode=disable")
+        url(&self.password, self.port, database)
+    }
+
+    /// Of the cluster in `dir`, if another process has it running.
+    pub fn url_if_running(dir: &Path) -> Option<String> {
+        // The file's fourth line is the port.
+        let port =
+            fs::read_to_string(dir.join(PID_FILE)).ok()?.lines().nth(3)?.trim().parse().ok()?;
+        TcpStream::connect(("127.0.0.1", port)).ok()?;
+        Some(url(fs::read_to_string(dir.join("password")).ok()?.trim(), port, "postgres"))
     }
 
     fn pid_file(&self) -> PathBuf {
-        self.home.path().join("data/postmaster.pid")
+        self.home.path().join(PID_FILE)
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -88,6 +101,32 @@ impl Postgres {
         self.service = Some(service);
         Ok(())
     }
+}
+
+fn url(password: &str, port: u16, database: &str) -> String {
+    format!("postgres://sluice:{password}@127.0.0.1:{port}/{database}?sslmode=disable")
+}
+
+/// `pg_dump` or the like, for the database at `url`. Its password is in no argument.
+pub fn postgres_client(program: &str, url: &str) -> Result<Command> {
+    let beside_the_server = find_programs().map(|dir| dir.join(program)).filter(|it| it.exists());
+    let mut command = Command::new(beside_the_server.unwrap_or_else(|| program.into()));
+    let mut url = Url::parse(url).context("DATABASE_URL is not a URL")?;
+    let in_query = url.query_pairs().find(|(name, _)| name == "password").map(|it| it.1);
+    let password =
+        in_query.or_else(|| Some(percent_decode_str(url.password()?).decode_utf8_lossy()));
+    command.envs(password.map(|password| ("PGPASSWORD", password.into_owned())));
+    let rest = Vec::from_iter(
+        url.query()
+            .into_iter()
+            .flat_map(|it| it.split('&'))
+            .filter(|it| !it.starts_with("password=")),
+    )
+    .join("&");
+    url.set_query(Some(rest.as_str()).filter(|rest| !rest.is_empty()));
+    _ = url.set_password(None);
+    command.arg("--no-password").arg(format!("--dbname={url}"));
+    Ok(command)
 }
 
 /// Debian and Ubuntu keep the server's programs off `PATH`, in a directory for each version.

@@ -4,11 +4,13 @@
 //! and no field or variant is ever renamed.
 
 pub mod address;
+pub mod checkup;
 pub mod discovery;
 pub mod engine;
 pub mod forge;
 pub mod gates;
 pub mod habits;
+pub mod identity;
 pub mod limits;
 pub mod modules;
 pub mod operation;

@@ -189,6 +189,19 @@ impl Task {
         self.writes_state() || matches!(self, Self::Test(_))
     }
 
+    /// Those that its steps may have.
+    pub fn rights(&self) -> &'static [Rights] {
+        match self {
+            Self::Discover(_) => &[],
+            Self::Locate(_) | Self::Plan(_) | Self::CrossCheck(_) => &[Rights::Plan],
+            Self::Apply(_)
+            | Self::Unlock(_)
+            | Self::Switch(_)
+            | Self::Operate(_)
+            | Self::Test(_) => &[Rights::Plan, Rights::Apply],
+        }
+    }
+
     /// The run under which its backup is kept, if it may have one. `own` is its own.
     pub fn backup(&self, own: Uuid) -> Option<Uuid> {
         let is_operation = match self {
@@ -441,6 +454,8 @@ pub enum Outdated {
     StateChanged,
     OutputsChanged,
     LockLost,
+    /// It was older than the operator keeps saved plans.
+    Expired,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -472,7 +487,30 @@ pub struct Assignment {
     /// What hooks and workflows are told of the merge request.
     #[serde(default)]
     pub variables: BTreeMap<String, String>,
+    /// The W3C `traceparent` under which the run's spans go.
+    #[serde(default)]
+    pub trace: Option<String>,
+    /// Whether the server has [tokens](crate::identity::Token) for it.
+    #[serde(default)]
+    pub has_identity: bool,
     pub task: Task,
+}
+
+/// Which of the operator's credentials a step gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rights {
+    Plan,
+    Apply,
+}
+
+impl Rights {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Plan => "plan",
+            Self::Apply => "apply",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -163,11 +163,11 @@ impl Store {
             > 0)
     }
 
-    /// Stores the first report of a live attempt, and drops any other.
-    pub async fn report(&self, attempt: &Attempt, outcome: &Outcome) -> Result<()> {
+    /// Stores the first report of a live attempt, and drops any other. Returns how long it took.
+    pub async fn report(&self, attempt: &Attempt, outcome: &Outcome) -> Result<Option<Duration>> {
         let mut tx = self.pool.begin().await?;
-        let has_begun: Option<bool> = sqlx::query_scalar(
-            "select begun_at is not null from runs
+        let live: Option<(bool, f64)> = sqlx::query_as(
+            "select begun_at is not null, extract(epoch from now() - started_at)::float8 from runs
              where id = $1 and token_digest = $2 and sealed_outcome is null
                and status in ('running', 'interrupted')
              for no key update",
@@ -176,15 +176,15 @@ impl Store {
         .bind(&attempt.token_digest)
         .fetch_optional(&mut *tx)
         .await?;
+        let Some((has_begun, took)) = live else { return Ok(None) };
         let (run, mr) = (attempt.run, attempt.mr);
         match (outcome, has_begun) {
-            (_, None) => return Ok(()),
-            (Outcome::Postponed(why), Some(false)) => postpone(&mut tx, run, mr, why).await?,
-            (Outcome::Interrupted, Some(false)) => {
+            (Outcome::Postponed(why), false) => postpone(&mut tx, run, mr, why).await?,
+            (Outcome::Interrupted, false) => {
                 postpone(&mut tx, run, mr, "its worker was restarted").await?
             }
             // Whatever the worker believes, an apply that has begun is not run again.
-            (Outcome::Postponed(_), Some(true)) => {
+            (Outcome::Postponed(_), true) => {
                 self.end_run(&mut tx, run, mr, &Outcome::Interrupted).await?
             }
             _ => self.end_run(&mut tx, run, mr, outcome).await?,
@@ -198,7 +198,7 @@ impl Store {
         }
         // A run on the same state may have been waiting for this one.
         Topic::Runs.notify(&mut *tx).await?;
-        Ok(tx.commit().await?)
+        Ok(tx.commit().await.map(|()| Duration::try_from_secs_f64(took).ok())?)
     }
 
     pub(crate) async fn end_run(

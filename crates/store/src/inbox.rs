@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use sluice_conversation::News;
 use sluice_conversation::errand::Errand;
 use sluice_model::Time;
-use sluice_model::forge::{Comment, MergeRequest, Sha};
+use sluice_model::forge::{Comment, MergeRequest, Repo, Sha};
 use sqlx::PgExecutor;
 use uuid::Uuid;
 
 use crate::codec::json;
-use crate::{RepoRecord, Result, Store};
+use crate::{RepoRecord, Result, Site, Store};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,6 +40,18 @@ pub enum Event {
 pub struct Received {
     pub event: Event,
     pub at: Time,
+    pub trace: Option<String>,
+}
+
+/// One that concerns a merge request. With no event, only `dedupe` is remembered.
+#[derive(Clone)]
+pub struct Webhook {
+    pub site: Site,
+    pub repo: Repo,
+    pub number: u64,
+    pub dedupe: Option<String>,
+    pub event: Option<Event>,
+    pub trace: Option<String>,
 }
 
 /// `event` is `None` to remember `dedupe` alone.
@@ -51,7 +63,7 @@ async fn insert(
 ) -> Result<()> {
     sqlx::query(
         "with added as (
-             insert into inbox (mr_id, dedupe, event) values ($1, $2, $3::json)
+             insert into inbox (mr_id, dedupe, event, trace) values ($1, $2, $3::json, $4)
              on conflict do nothing returning event
          )
          select pg_notify('sluice_inbox', '') from added where event is not null",
@@ -59,6 +71,7 @@ async fn insert(
     .bind(mr)
     .bind(dedupe)
     .bind(event.map(json).transpose()?)
+    .bind(sluice_telemetry::current())
     .execute(executor)
     .await?;
     Ok(())
@@ -79,7 +92,61 @@ impl Store {
         dedupe: Option<&str>,
         event: Option<&Event>,
     ) -> Result<()> {
-        let mr: Uuid = sqlx::query_scalar(
+        insert(&self.pool, self.see_merge_request(repo, number).await?, dedupe, event).await
+    }
+
+    /// Stores those whose merge request is known, in order, and tells which these are.
+    pub async fn receive_webhooks(&self, webhooks: &[Webhook]) -> Result<Vec<bool>> {
+        fn column<'a, T>(webhooks: &'a [Webhook], field: impl Fn(&'a Webhook) -> T) -> Vec<T> {
+            webhooks.iter().map(field).collect()
+        }
+        let events = webhooks.iter().map(|it| it.event.as_ref().map(json).transpose());
+        let (known, _): (Vec<i64>, i64) = sqlx::query_as(
+            "with known as (
+                 select w.*, m.id as mr_id, m.repo_id
+                 from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bigint[], $6::text[], $7::text[], $8::text[])
+                     with ordinality as w(forge, host, forge_id, path, number, dedupe, event, trace, place)
+                 join repos r using (forge, host, forge_id, path)
+                 join merge_requests m on m.repo_id = r.id and m.number = w.number
+             ), added as (
+                 insert into inbox (mr_id, dedupe, event, trace)
+                 select mr_id, dedupe, event::json, trace from known order by place
+                 on conflict do nothing returning event is not null as is_news
+             ), noted as (
+                 update repos set hooked_at = now() where id = any(array(
+                     select id from repos
+                     where id in (select repo_id from known) and coalesce(hooked_at < now() - interval '1 minute', true)
+                     for no key update skip locked
+                 ))
+             )
+             select array(select place from known), (
+                 select count(pg_notify('sluice_inbox', '')) where exists (select from added where is_news)
+             )",
+        )
+        .bind(column(webhooks, |it| it.site.forge.as_str()))
+        .bind(column(webhooks, |it| it.site.host.as_str()))
+        .bind(column(webhooks, |it| it.repo.id.cast_signed()))
+        .bind(column(webhooks, |it| it.repo.path.as_str()))
+        .bind(column(webhooks, |it| it.number.cast_signed()))
+        .bind(column(webhooks, |it| it.dedupe.as_deref()))
+        .bind(events.collect::<Result<Vec<_>>>()?)
+        .bind(column(webhooks, |it| it.trace.as_deref()))
+        .fetch_one(&self.pool)
+        .await?;
+        Ok((1..=webhooks.len() as i64).map(|place| known.contains(&place)).collect())
+    }
+
+    /// For a repository or a merge request that may be new.
+    pub async fn receive_first_webhook(&self, webhook: Webhook) -> Result<()> {
+        let repo = self.see_repo(&webhook.site, &webhook.repo).await?;
+        self.see_merge_request(&repo, webhook.number).await?;
+        // False only if a rename has come between.
+        let stored = self.receive_webhooks(&[webhook]).await?;
+        if stored == [true] { Ok(()) } else { Err(sqlx::Error::RowNotFound.into()) }
+    }
+
+    async fn see_merge_request(&self, repo: &RepoRecord, number: u64) -> Result<Uuid> {
+        Ok(sqlx::query_scalar(
             "with known as (
                  select id from merge_requests where repo_id = $1 and number = $2
              ), written as (
@@ -94,8 +161,7 @@ impl Store {
         .bind(number.cast_signed())
         .bind(Uuid::now_v7())
         .fetch_one(&self.pool)
-        .await?;
-        insert(&self.pool, mr, dedupe, event).await
+        .await?)
     }
 
     /// Of the repository's open merge requests.
@@ -118,8 +184,8 @@ impl Store {
     ) -> Result<()> {
         sqlx::query(
             "with added as (
-                 insert into inbox (mr_id, dedupe, event)
-                 select id, $3, $4::json from merge_requests
+                 insert into inbox (mr_id, dedupe, event, trace)
+                 select id, $3, $4::json, $5 from merge_requests
                  where repo_id = $1 and target_branch = $2 and is_open
                  on conflict do nothing returning id
              )
@@ -129,6 +195,7 @@ impl Store {
         .bind(branch)
         .bind(dedupe)
         .bind(json(&Event::TargetMoved { tip })?)
+        .bind(sluice_telemetry::current())
         .execute(&self.pool)
         .await?;
         Ok(())

@@ -7,6 +7,7 @@ mod catalog;
 mod codec;
 mod credentials;
 mod drift;
+mod identity;
 mod inbox;
 mod line;
 pub mod listing;
@@ -18,31 +19,36 @@ mod people;
 mod plan_files;
 mod queue;
 mod repos;
+mod restore;
+mod retention;
 mod rotation;
+mod schema;
 mod seal;
 mod states;
 mod switchovers;
 mod turn;
+mod vitals;
 mod wake;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use attempts::{Access, Attempt};
 pub use codec::new_token;
 pub use credentials::{Credential, Holder, Scope, TokenItem};
-pub use inbox::{Event, Received};
+pub use inbox::{Event, Received, Webhook};
 pub use notices::{DueNotice, Notice, NoticeKind};
 pub use outbox::{BoardComment, Delivery};
 pub use people::RoleCheck;
 pub use queue::Claimed;
 pub use repos::{PollDue, RepoRecord, Site};
+pub use restore::Fenced;
 pub use rotation::Rotation;
+pub use schema::CONNECTIONS;
 pub use seal::{KeyRing, MasterKey};
 use sqlx::PgPool;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 pub use states::{Import, ImportRefusal, Write};
 pub use turn::OpenTurn;
+pub use vitals::{Backlog, DatabaseFacts, PoolLoad, WebhookFacts};
 pub use wake::{Topic, Wakeups};
 
 type Tx = sqlx::Transaction<'static, sqlx::Postgres>;
@@ -72,29 +78,10 @@ pub struct Store {
     pool: PgPool,
     keys: Arc<KeyRing>,
     subscribers: Arc<[String]>,
+    schema: Arc<schema::SchemaWatch>,
 }
 
 impl Store {
-    /// Connects, migrates, and checks that `keys` open all that the database holds.
-    pub async fn open(url: &str, keys: KeyRing) -> Result<Self> {
-        let options: PgConnectOptions = url.parse()?;
-        let pool = PgPoolOptions::new()
-            .max_connections(20)
-            .acquire_timeout(Duration::from_secs(4))
-            // A conductor or outbox that hangs must not keep its merge request for ever.
-            .after_connect(|connection, _| {
-                Box::pin(async move {
-                    let limit = "set idle_in_transaction_session_timeout = '5min'";
-                    sqlx::query(limit).execute(connection).await.map(drop)
-                })
-            })
-            .connect_with(options.application_name(&keys.connection_name()))
-            .await?;
-        sqlx::migrate!("../../migrations").run(&pool).await?;
-        let store = Self { pool, keys: Arc::new(keys), subscribers: Arc::default() };
-        store.register_key().await.map(|_| store)
-    }
-
     pub async fn now(&self) -> Result<sluice_model::Time> {
         Ok(sqlx::query_scalar("select now()").fetch_one(&self.pool).await?)
     }

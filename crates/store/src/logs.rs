@@ -5,13 +5,33 @@ use std::ops::Range;
 use sluice_model::limits::{LOG_BYTES, MB};
 use uuid::Uuid;
 
-use crate::{Attempt, Result, Store};
+use crate::{Attempt, Result, Store, Tx};
 
 /// The worker cuts the log, and needs a little room to say so.
 const MAX_STORED: usize = LOG_BYTES + MB;
 
 fn place(run: Uuid, attempt: i32, start: i64) -> String {
     format!("log {run} {attempt} {start}")
+}
+
+async fn add_piece(
+    tx: &mut Tx,
+    (run, attempt): (Uuid, i32),
+    bytes: Range<i64>,
+    sealed: Vec<u8>,
+) -> Result<()> {
+    sqlx::query(
+        "with piece as (insert into run_logs values ($1, $2, $3, $4))
+         update runs set log_bytes = $5 where id = $1",
+    )
+    .bind(run)
+    .bind(attempt)
+    .bind(bytes.start)
+    .bind(sealed)
+    .bind(bytes.end)
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
 }
 
 impl Store {
@@ -36,19 +56,23 @@ impl Store {
             return Ok(known);
         }
         let new = text[(known - start) as usize..].to_vec();
-        sqlx::query(
-            "with piece as (insert into run_logs values ($1, $2, $3, $4))
-             update runs set log_bytes = $5 where id = $1",
-        )
-        .bind(attempt.run)
-        .bind(number)
-        .bind(length)
-        .bind(self.seal(place(attempt.run, number, length), new).await?)
-        .bind(end.cast_signed())
-        .execute(&mut *tx)
-        .await?;
+        let sealed = self.seal(place(attempt.run, number, length), new).await?;
+        add_piece(&mut tx, (attempt.run, number), length..end.cast_signed(), sealed).await?;
         tx.commit().await?;
         Ok(end)
+    }
+
+    /// Deletes the logs of all its attempts.
+    pub(crate) async fn replace_log(
+        &self,
+        tx: &mut Tx,
+        run: Uuid,
+        attempt: i32,
+        text: &'static str,
+    ) -> Result<()> {
+        sqlx::query("delete from run_logs where run_id = $1").bind(run).execute(&mut **tx).await?;
+        let sealed = self.seal(place(run, attempt, 0), text).await?;
+        add_piece(tx, (run, attempt), 0..text.len() as i64, sealed).await
     }
 
     /// The bytes in `range` of an attempt's log, or as many as there are so far.

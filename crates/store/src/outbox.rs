@@ -44,13 +44,22 @@ pub(crate) async fn enqueue(
     mr: Uuid,
     message: &Message,
 ) -> Result<()> {
+    enqueue_in_trace(executor, mr, message, sluice_telemetry::current()).await
+}
+
+async fn enqueue_in_trace(
+    executor: impl PgExecutor<'_>,
+    mr: Uuid,
+    message: &Message,
+    trace: Option<String>,
+) -> Result<()> {
     let (topic, priority, delay) = schedule(message);
     sqlx::query(
         "with queued as (
-             insert into outbox (id, mr_id, topic, priority, message, not_before)
-             values ($1, $2, $3, $4, $5::json, clock_timestamp() + $6 * interval '1 second')
+             insert into outbox (id, mr_id, topic, priority, message, not_before, trace)
+             values ($1, $2, $3, $4, $5::json, clock_timestamp() + $6 * interval '1 second', $7)
              on conflict (mr_id, topic) do update
-             set message = excluded.message, revision = outbox.revision + 1,
+             set message = excluded.message, trace = excluded.trace, revision = outbox.revision + 1,
                  not_before = least(outbox.not_before, excluded.not_before)
          )
          select pg_notify('sluice_outbox', '') where $6 = 0",
@@ -61,6 +70,7 @@ pub(crate) async fn enqueue(
     .bind(priority)
     .bind(json(message)?)
     .bind(delay)
+    .bind(trace)
     .execute(executor)
     .await?;
     Ok(())
@@ -79,6 +89,7 @@ pub struct Delivery {
     pub message: Message,
     /// Before this one. Any of them may have reached the forge.
     pub attempts: u32,
+    pub trace: Option<String>,
 }
 
 /// What is known of the one comment.
@@ -104,17 +115,18 @@ impl Store {
             return Ok(None);
         };
         // Outside the transaction, so that the attempt counts even if this server dies in it.
-        let row: Option<(Uuid, Json<Message>, i64, i32, Time)> = sqlx::query_as(
+        type Row = (Uuid, Json<Message>, i64, i32, Time, Option<String>);
+        let row: Option<Row> = sqlx::query_as(
             "update outbox set attempts = attempts + 1
              where id = (
                  select id from outbox where mr_id = $1 and not_before <= now() order by priority, id limit 1
              )
-             returning id, message, revision, attempts - 1, now()",
+             returning id, message, revision, attempts - 1, now(), trace",
         )
         .bind(mr)
         .fetch_optional(&self.pool)
         .await?;
-        let Some((id, Json(message), revision, attempts, started_at)) = row else {
+        let Some((id, Json(message), revision, attempts, started_at, trace)) = row else {
             return Ok(None);
         };
         // Read after the revision, so that it is never older than that.
@@ -136,6 +148,7 @@ impl Store {
             conversation,
             message,
             attempts,
+            trace,
         }))
     }
 }
@@ -235,14 +248,14 @@ impl Delivery {
             .bind(self.revision)
             .execute(&mut *self.tx)
             .await?;
-        let newer: Option<Json<Message>> =
-            sqlx::query_scalar("delete from outbox where id = $1 returning message")
+        let newer: Option<(Json<Message>, Option<String>)> =
+            sqlx::query_as("delete from outbox where id = $1 returning message, trace")
                 .bind(self.id)
                 .fetch_optional(&mut *self.tx)
                 .await?;
         // Queued afresh, so that it waits its own delay and not what was left of this one's.
-        if let Some(Json(message)) = newer {
-            enqueue(&mut *self.tx, self.mr, &message).await?;
+        if let Some((Json(message), trace)) = newer {
+            enqueue_in_trace(&mut *self.tx, self.mr, &message, trace).await?;
         }
         if let Some(news) = news {
             inbox::post(&mut *self.tx, self.mr, &Event::News(news)).await?;

@@ -7,6 +7,7 @@ use sluice_model::discovery::Problem;
 use sluice_model::run::{Outcome, RunKind, RunStatus, Task};
 use sluice_model::state::StateKey;
 use sqlx::types::Json;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::codec::{digest, document, json, new_token, word};
@@ -18,6 +19,7 @@ use crate::{RepoRecord, Result, Store, Topic, Tx};
 const MAX_WORKERS_LOST: i32 = 3;
 
 pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) -> Result<()> {
+    let trace = sluice_telemetry::current();
     for run in runs {
         let status = if run.task.is_some() { RunStatus::Queued } else { RunStatus::Waiting };
         // What is quick, or has a person waiting on it, goes before a long list of plans.
@@ -26,14 +28,22 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
             RunKind::Drift => 2,
             _ => 0,
         };
+        // Its turn follows its repository's last, and is never before that of the next to go. So a
+        // repository with a long queue gets every other run, and one that was idle saves none up.
         sqlx::query(
             "insert into runs (id, mr_id, project, kind, status, commit, pool, state_id, task, priority,
-                 release, delay_reason, line_id, repo_id)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9::json, $10, $11::json, $12, $13, $14)
+                 release, delay_reason, line_id, repo_id, stage, trace, turn)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9::json, $10, $11::json, $12, $13, $14, $15, $16, greatest(
+                 (select turn + 1 from runs where repo_id = $14 and pool = $7 and priority = $10 and status = 'queued'
+                  order by turn desc limit 1),
+                 (select turn from claimable_runs where pool = $7 and priority = $10 order by turn limit 1),
+                 0
+             ))
              on conflict (id) do update
              set status = excluded.status, pool = excluded.pool, state_id = excluded.state_id,
-                 task = excluded.task, release = excluded.release,
-                 delay_reason = excluded.delay_reason, line_id = excluded.line_id
+                 task = excluded.task, release = excluded.release, stage = excluded.stage,
+                 delay_reason = excluded.delay_reason, line_id = excluded.line_id,
+                 turn = excluded.turn, not_before = now(), trace = coalesce(excluded.trace, runs.trace)
              where runs.status = 'waiting'",
         )
         .bind(run.id)
@@ -46,7 +56,12 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
         .bind(run.state.as_ref().map(StateKey::id))
         .bind(run.task.as_ref().map(json).transpose()?)
         .bind(priority)
-        .bind(run.task.as_ref().and_then(Task::release).map(json).transpose()?).bind(&run.waits_for).bind(run.is_on_production_line.then_some(repo)).bind(repo)
+        .bind(run.task.as_ref().and_then(Task::release).map(json).transpose()?)
+        .bind(&run.waits_for)
+        .bind(run.is_on_production_line.then_some(repo))
+        .bind(repo)
+        .bind(&run.stage)
+        .bind(&trace)
         .execute(&mut **tx)
         .await?;
     }
@@ -99,6 +114,9 @@ pub struct Claimed {
     pub task: Task,
     /// Only if the task may run a script, which is told of it.
     pub conversation: Option<Conversation>,
+    pub trace: Option<String>,
+    /// Since it was due.
+    pub waited: Duration,
 }
 
 impl Store {
@@ -116,16 +134,17 @@ impl Store {
         lease: Duration,
     ) -> Result<Option<Claimed>> {
         let (token, module_token) = (new_token()?, new_token()?);
-        let claimed: Result<Option<(Uuid, Uuid, Json<Task>)>, _> = sqlx::query_as(
+        type Row = (Uuid, Uuid, Json<Task>, Option<String>, f64);
+        let claimed: Result<Option<Row>, _> = sqlx::query_as(
             "update runs
              set status = 'running', worker = $2, token_digest = $3, module_token_digest = $4,
                  lease_until = now() + $5 * interval '1 second', attempt = attempt + 1,
                  log_bytes = 0, started_at = now()
              where id = (
                  select id from claimable_runs where pool = $1
-                 order by priority, id limit 1 for no key update skip locked
+                 order by priority, turn, id limit 1 for no key update skip locked
              )
-             returning id, mr_id, task",
+             returning id, mr_id, task, trace, extract(epoch from now() - not_before)::float8",
         )
         .bind(pool)
         .bind(worker)
@@ -134,7 +153,7 @@ impl Store {
         .bind(lease.as_secs_f64())
         .fetch_optional(&self.pool)
         .await;
-        let (run, mr, Json(task)) = match claimed {
+        let (run, mr, Json(task), trace, waited) = match claimed {
             // Another claim took a run on the same state in the same instant.
             Err(sqlx::Error::Database(error)) if error.is_unique_violation() => return Ok(None),
             claimed => match claimed? {
@@ -153,50 +172,69 @@ impl Store {
             repo: repo_of(&self.pool, mr).await?,
             task,
             conversation,
+            trace,
+            waited: Duration::from_secs_f64(waited.max(0.0)),
         }))
     }
 
     /// Deals with the runs whose lease has run out. An apply that has begun is interrupted and
-    /// never run again; anything else goes back into the queue.
-    pub async fn reap(&self) -> Result<()> {
+    /// never run again; anything else goes back into the queue. Returns how many there were.
+    pub async fn reap(&self) -> Result<usize> {
         let mut tx = self.pool.begin().await?;
-        let lost: Vec<(Uuid, Uuid, bool, i32)> = sqlx::query_as(
-            "select id, mr_id, begun_at is not null, workers_lost + 1 from runs
-             where status = 'running' and lease_until < now() for no key update skip locked",
+        let lost: Vec<Lost> = sqlx::query_as(
+            "select id as run, mr_id as mr, begun_at is not null as has_begun, workers_lost + 1 as workers_lost, trace
+             from runs where status = 'running' and lease_until < now() for no key update skip locked",
         )
         .fetch_all(&mut *tx)
         .await?;
-        for (run, mr, has_begun, workers_lost) in lost {
-            tracing::warn!(%run, has_begun, "a run's worker has vanished");
-            if has_begun {
-                // The token stays good, so that the worker can still deliver.
-                sqlx::query(
-                    "update runs set status = 'interrupted', finished_at = now() where id = $1",
-                )
-                .bind(run)
-                .execute(&mut *tx)
-                .await?;
-                self.notify_of_run(&mut tx, run).await?;
-                inbox::post(&mut *tx, mr, &Event::RunEnded { run }).await?;
-                continue;
-            }
+        for one in &lost {
+            let span =
+                tracing::info_span!("take back", run = %one.run, trace_id = tracing::field::Empty);
+            let span = sluice_telemetry::caused_by(span, one.trace.as_deref());
+            self.take_back(&mut tx, one).instrument(span).await?;
+        }
+        Ok(tx.commit().await.map(|()| lost.len())?)
+    }
+
+    async fn take_back(&self, tx: &mut Tx, lost: &Lost) -> Result<()> {
+        let Lost { run, mr, has_begun, workers_lost, .. } = *lost;
+        tracing::warn!(has_begun, "a run's worker has vanished");
+        if has_begun {
+            // The token stays good, so that the worker can still deliver.
             sqlx::query(
-                "update runs set status = 'queued', workers_lost = $2, token_digest = null, module_token_digest = null
-                 where id = $1",
+                "update runs set status = 'interrupted', finished_at = now() where id = $1",
             )
             .bind(run)
-            .bind(workers_lost)
-            .execute(&mut *tx)
+            .execute(&mut **tx)
             .await?;
-            if workers_lost >= MAX_WORKERS_LOST {
-                let problem = Problem::new(
-                    format!("{workers_lost} workers in a row vanished during this run."),
-                    "Ask the operator to look at the workers' logs and memory.",
-                );
-                self.end_run(&mut tx, run, mr, &Outcome::Failed(problem.into())).await?;
-            }
-            Topic::Runs.notify(&mut *tx).await?;
+            self.notify_of_run(tx, run).await?;
+            return inbox::post(&mut **tx, mr, &Event::RunEnded { run }).await;
         }
-        Ok(tx.commit().await?)
+        sqlx::query(
+            "update runs
+             set status = 'queued', not_before = now(), workers_lost = $2, token_digest = null, module_token_digest = null
+             where id = $1",
+        )
+        .bind(run)
+        .bind(workers_lost)
+        .execute(&mut **tx)
+        .await?;
+        if workers_lost >= MAX_WORKERS_LOST {
+            let problem = Problem::new(
+                format!("{workers_lost} workers in a row vanished during this run."),
+                "Ask the operator to look at the workers' logs and memory.",
+            );
+            self.end_run(tx, run, mr, &Outcome::Failed(problem.into())).await?;
+        }
+        Topic::Runs.notify(&mut **tx).await
     }
+}
+
+#[derive(sqlx::FromRow)]
+struct Lost {
+    run: Uuid,
+    mr: Uuid,
+    has_begun: bool,
+    workers_lost: i32,
+    trace: Option<String>,
 }

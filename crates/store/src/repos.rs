@@ -23,6 +23,8 @@ pub struct RepoRecord {
     pub site: Site,
     pub repo: Repo,
     pub first_seen_at: Time,
+    /// When the database was last restored from a backup.
+    pub restored_at: Option<Time>,
 }
 
 impl RepoRecord {
@@ -40,6 +42,7 @@ pub(crate) struct RepoRow {
     forge_id: i64,
     path: String,
     first_seen_at: Time,
+    restored_at: Option<Time>,
     polled_through: Time,
 }
 
@@ -50,6 +53,7 @@ impl RepoRow {
             site: Site { forge: from_word(self.forge)?, host: self.host },
             repo: Repo { id: self.forge_id.cast_unsigned(), path: self.path },
             first_seen_at: self.first_seen_at,
+            restored_at: self.restored_at,
         })
     }
 }

@@ -6,7 +6,8 @@ use sqlx::AssertSqlSafe;
 use crate::{Error, Result, Store};
 
 /// Each sealed column: its table, its name, and the place that its values are sealed for.
-const SEALED: [(&str, &str, &str); 6] = [
+const SEALED: [(&str, &str, &str); 7] = [
+    ("signing_key", "sealed", "'signing key'::text"),
     ("people", "sealed", "'grant ' || id"),
     ("switchovers", "sealed", "'backup ' || cutover_id"),
     ("plan_files", "sealed", "'plan ' || run_id || ' ' || piece"),
@@ -26,13 +27,27 @@ pub enum Rotation {
 }
 
 impl Store {
-    /// Fails unless this server has every key that the database uses.
-    pub(crate) async fn register_key(&self) -> Result<usize> {
-        let used: Vec<Vec<u8>> =
-            sqlx::query_scalar("select key_id from master_keys").fetch_all(&self.pool).await?;
-        if !used.iter().all(|id| self.keys.has(id)) {
-            return Err(Error::WrongKey);
+    /// Fails unless this server has every key that the database uses, whatever its schema.
+    pub async fn check_keys(&self) -> Result<()> {
+        for (table, ids) in [
+            ("master_keys", "select key_id from master_keys"),
+            ("master_key", "select key_id from master_key"),
+        ] {
+            if self.has_table(table).await? {
+                return self.keys_in_use(ids).await.map(drop);
+            }
         }
+        Ok(())
+    }
+
+    async fn keys_in_use(&self, ids: &'static str) -> Result<Vec<Vec<u8>>> {
+        let used: Vec<Vec<u8>> = sqlx::query_scalar(ids).fetch_all(&self.pool).await?;
+        if used.iter().all(|id| self.keys.has(id)) { Ok(used) } else { Err(Error::WrongKey) }
+    }
+
+    /// Returns how many other keys are in use.
+    pub(crate) async fn register_key(&self) -> Result<usize> {
+        let used = self.keys_in_use("select key_id from master_keys").await?;
         let own = self.keys.current.id();
         if !used.iter().any(|id| id == own) {
             let register =

@@ -94,7 +94,7 @@ pub enum Import {
     Over(i32),
 }
 
-fn place(state: Uuid, version: i32) -> String {
+pub(crate) fn place(state: Uuid, version: i32) -> String {
     format!("state {state} {version}")
 }
 

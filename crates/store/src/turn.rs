@@ -60,7 +60,11 @@ impl Store {
 
 /// Locks cross merge requests and repositories, so decisions are made one at a time.
 pub(crate) async fn guard_lock_table(tx: &mut Tx) -> Result<()> {
-    let lock = sqlx::query("select pg_advisory_xact_lock($1, 0)").bind(Guard::LockTable as i32);
+    // A server that freezes with this lock holds up every decision, so it loses it sooner.
+    let lock = sqlx::query(
+        "select set_config('idle_in_transaction_session_timeout', '30s', true), pg_advisory_xact_lock($1, 0)",
+    )
+    .bind(Guard::LockTable as i32);
     Ok(lock.execute(&mut **tx).await.map(drop)?)
 }
 
@@ -90,8 +94,9 @@ impl Store {
         let Some((mut tx, mr)) = self.take_one(Guard::Conductor, due, sites).await? else {
             return Ok(None);
         };
-        let rows: Vec<(i64, Json<Event>, Time, i32)> = sqlx::query_as(
-            "select id, event, received_at, failures from inbox
+        type Row = (i64, Json<Event>, Time, i32, Option<String>);
+        let rows: Vec<Row> = sqlx::query_as(
+            "select id, event, received_at, failures, trace from inbox
              where mr_id = $1 and event is not null order by id limit 500",
         )
         .bind(mr)
@@ -102,7 +107,7 @@ impl Store {
             event_ids: rows.iter().map(|row| row.0).collect(),
             events: rows
                 .into_iter()
-                .map(|(_, Json(event), at, _)| Received { event, at })
+                .map(|(_, Json(event), at, _, trace)| Received { event, at, trace })
                 .collect(),
             failures,
             ..self.open_turn(tx, mr).await?

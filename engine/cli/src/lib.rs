@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use sluice_core::Outcome;
+pub use sluice_provider::{CALL_LOG, Call};
 pub use sluice_state::FORMAT_OF;
 pub use terminal::REFUSAL;
 

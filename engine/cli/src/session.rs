@@ -12,7 +12,7 @@ use sluice_install::{Cache, LockFile, Modules, Package, data_dir};
 use sluice_module::inputs::{self, Argument};
 use sluice_module::tree::{Locate, Tree, Variables};
 use sluice_module::{Module, Place, ProviderSource, Statics};
-use sluice_provider::{Catalog, Launcher};
+use sluice_provider::{CALL_LOG, CallLog, Catalog, Launcher};
 use sluice_state::encryption::Encryption;
 use sluice_state::{FORMAT_OF, State};
 use sluice_syntax::{Diagnostic, Sources, Syntax, parse_file};
@@ -171,7 +171,13 @@ impl Session {
         let patience = setting("SLUICE_PROVIDER_PATIENCE")
             .and_then(|it| it.parse().ok())
             .unwrap_or(PATIENCE_SECONDS);
-        Launcher::new(self.runtime.handle().clone(), FORMAT_OF, Duration::from_secs(patience))
+        let calls = CallLog::open(setting(CALL_LOG).as_deref().map(Path::new));
+        Launcher::new(
+            self.runtime.handle().clone(),
+            FORMAT_OF,
+            Duration::from_secs(patience),
+            calls,
+        )
     }
 
     /// With all that `init` has installed.

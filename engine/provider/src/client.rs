@@ -14,8 +14,8 @@ use tokio::runtime::Handle;
 use crate::process::Process;
 use crate::tls::Identity;
 use crate::{
-    Catalog, Complaint, Complaints, Kind, Object, Origin, Outcome, Provider, Signature, Step,
-    Stored, Subject, wire,
+    CallLog, Catalog, Complaint, Complaints, Kind, Object, Origin, Outcome, Provider, Signature,
+    Step, Stored, Subject, wire,
 };
 
 const ABILITIES: Option<wire::ClientAbilities> =
@@ -28,16 +28,23 @@ pub struct Launcher {
     identity: Identity,
     engine_version: &'static str,
     patience: Duration,
+    calls: Arc<CallLog>,
 }
 
 impl Launcher {
-    pub fn new(runtime: Handle, engine_version: &'static str, patience: Duration) -> Self {
+    pub fn new(
+        runtime: Handle,
+        engine_version: &'static str,
+        patience: Duration,
+        calls: CallLog,
+    ) -> Self {
         let identity = Identity::new().expect("the system has random numbers");
-        Self { runtime, identity, engine_version, patience }
+        Self { runtime, identity, engine_version, patience, calls: Arc::new(calls) }
     }
 
     fn process(&self, name: &str, program: &Path) -> Result<Process, Diagnostic> {
-        let process = self.runtime.block_on(Process::start(program, &self.identity, self.patience));
+        let start = Process::start(program, &self.identity, self.patience);
+        let process = self.calls.time([name, "Start", ""], || self.runtime.block_on(start));
         process.map_err(|why| failure("The provider cannot start", name, &why))
     }
 
@@ -64,8 +71,8 @@ impl Launcher {
             let asked = runtime.block_on(schemas(&process));
             asked.map_err(|why| failure("The provider has no schema", name, &why))?;
         }
-        let engine_version = self.engine_version;
-        Ok(Client { name: name.to_owned(), process, catalog, runtime, engine_version })
+        let (engine_version, calls) = (self.engine_version, self.calls.clone());
+        Ok(Client { name: name.to_owned(), process, catalog, runtime, engine_version, calls })
     }
 }
 
@@ -88,6 +95,7 @@ pub struct Client {
     catalog: Arc<Catalog>,
     runtime: Handle,
     engine_version: &'static str,
+    calls: Arc<CallLog>,
 }
 
 impl Drop for Client {
@@ -147,11 +155,12 @@ impl Client {
     fn ask<B: Message + Default + 'static>(
         &self,
         names: [&str; 2],
+        kind: &str,
         request: impl Message + 'static,
         said: &mut Complaints,
     ) -> Option<B> {
-        let answer =
-            self.runtime.block_on(self.process.call(method(&self.process, names), request));
+        let call = self.process.call(method(&self.process, names), request);
+        let answer = self.calls.time([&self.name, names[1], kind], || self.runtime.block_on(call));
         let name = format!("{}, in {}", self.name, names[1]);
         answer.map_err(|why| said.push(failure("The provider failed", &name, &why).into())).ok()
     }
@@ -194,7 +203,8 @@ impl Provider for Client {
             config: sent(config, &self.catalog.own.block.ty, said)?,
             abilities: ABILITIES,
         };
-        let answer: wire::Verdict = self.ask(["Configure", "ConfigureProvider"], request, said)?;
+        let answer: wire::Verdict =
+            self.ask(["Configure", "ConfigureProvider"], "", request, said)?;
         hear(&answer.diagnostics, said)
     }
 
@@ -206,18 +216,19 @@ impl Provider for Client {
             None => {
                 let names = ["PrepareProviderConfig", "ValidateProviderConfig"];
                 let answer: wire::State =
-                    self.ask(names, wire::ValidateProvider { config }, said)?;
+                    self.ask(names, "", wire::ValidateProvider { config }, said)?;
                 return hear(&answer.diagnostics, said);
             }
         };
         let request = wire::Validate { kind: kind.name.to_string(), config, abilities };
-        hear(&self.ask::<wire::Verdict>(names, request, said)?.diagnostics, said)
+        hear(&self.ask::<wire::Verdict>(names, &kind.name, request, said)?.diagnostics, said)
     }
 
     fn upgrade(&self, kind: &Kind, from: u64, old: Stored, said: &mut Complaints) -> Option<Value> {
         let request =
             wire::Upgrade { kind: kind.name.to_string(), version: from as i64, state: raw(old) };
-        let answer: wire::State = self.ask(["UpgradeResourceState"; 2], request, said)?;
+        let answer: wire::State =
+            self.ask(["UpgradeResourceState"; 2], &kind.name, request, said)?;
         hear(&answer.diagnostics, said)?;
         self.got(answer.state, kind, said)
     }
@@ -230,7 +241,11 @@ impl Provider for Client {
             meta: self.meta(subject, said)?,
             abilities: ABILITIES,
         };
-        self.object(self.ask(["ReadResource"; 2], request, said)?, &subject.kind, said)
+        self.object(
+            self.ask(["ReadResource"; 2], &subject.kind.name, request, said)?,
+            &subject.kind,
+            said,
+        )
     }
 
     fn plan(&self, subject: &Subject, step: Step, said: &mut Complaints) -> Option<Outcome> {
@@ -239,7 +254,8 @@ impl Provider for Client {
             return Some(Outcome { object, requires_replace: Vec::new(), is_legacy: false });
         }
         let request = wire::Change { abilities: ABILITIES, ..self.change(subject, step, said)? };
-        let answer: wire::Planned = self.ask(["PlanResourceChange"; 2], request, said)?;
+        let answer: wire::Planned =
+            self.ask(["PlanResourceChange"; 2], &subject.kind.name, request, said)?;
         hear(&answer.diagnostics, said)?;
         let value = self.got(answer.state, &subject.kind, said)?;
         Some(Outcome {
@@ -251,7 +267,8 @@ impl Provider for Client {
 
     fn apply(&self, subject: &Subject, step: Step, said: &mut Complaints) -> Option<Outcome> {
         let request = self.change(subject, step, said)?;
-        let answer: wire::Applied = self.ask(["ApplyResourceChange"; 2], request, said)?;
+        let answer: wire::Applied =
+            self.ask(["ApplyResourceChange"; 2], &subject.kind.name, request, said)?;
         hear(&answer.diagnostics, said);
         let value = self.got(answer.state, &subject.kind, said)?;
         let object = Object { value, private: answer.private };
@@ -261,7 +278,8 @@ impl Provider for Client {
     fn import(&self, kind: &Kind, id: &str, said: &mut Complaints) -> Option<Vec<Object>> {
         let request =
             wire::Import { kind: kind.name.to_string(), id: id.to_owned(), abilities: ABILITIES };
-        let answer: wire::Imported = self.ask(["ImportResourceState"; 2], request, said)?;
+        let answer: wire::Imported =
+            self.ask(["ImportResourceState"; 2], &kind.name, request, said)?;
         hear(&answer.diagnostics, said)?;
         let object = |it: wire::ImportedObject| {
             let state = it.state.filter(|_| *it.kind == *kind.name);
@@ -284,7 +302,7 @@ impl Provider for Client {
             kind: kind.name.to_string(),
             private: origin.private.to_vec(),
         };
-        self.object(self.ask(["MoveResourceState"; 2], request, said)?, kind, said)
+        self.object(self.ask(["MoveResourceState"; 2], &kind.name, request, said)?, kind, said)
     }
 
     fn read_data(&self, subject: &Subject, config: &Value, said: &mut Complaints) -> Option<Value> {
@@ -294,7 +312,8 @@ impl Provider for Client {
             meta: self.meta(subject, said)?,
             abilities: ABILITIES,
         };
-        let answer: wire::State = self.ask(["ReadDataSource"; 2], request, said)?;
+        let answer: wire::State =
+            self.ask(["ReadDataSource"; 2], &subject.kind.name, request, said)?;
         hear(&answer.diagnostics, said)?;
         self.got(answer.state, &subject.kind, said)
     }
@@ -312,6 +331,6 @@ impl Provider for Client {
     }
 
     fn interrupt(&self) {
-        self.ask::<()>(["Stop", "StopProvider"], (), &mut Vec::new());
+        self.ask::<()>(["Stop", "StopProvider"], "", (), &mut Vec::new());
     }
 }

@@ -1,5 +1,6 @@
 //! Providers: what the engine asks of one, and the programs that answer.
 
+mod call_log;
 mod catalog;
 mod client;
 mod process;
@@ -9,6 +10,7 @@ mod wire;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use call_log::{CALL_LOG, Call, CallLog};
 pub use catalog::{Catalog, Kind, Signature};
 pub use client::{Client, Launcher};
 use sluice_syntax::Diagnostic;

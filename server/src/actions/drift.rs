@@ -12,7 +12,7 @@ use crate::{App, Viewer, drift};
 
 pub async fn check(app: &App, viewer: &Viewer, repo: Uuid) -> HttpResult<Done> {
     viewer.need(Role::Writer, repo)?;
-    let record = app.store.repo(repo).await?.filter(|it| app.allows(&it.site, &it.repo));
+    let record = app.store.repo(repo).await?.filter(|it| app.settings.allows(&it.site, &it.repo));
     let record = record.ok_or_else(HttpError::not_found)?;
     let unstarted =
         |error| HttpError::new(StatusCode::BAD_GATEWAY, format!("no check was started: {error:#}"));

@@ -55,7 +55,7 @@ pub async fn pools(app: &App, viewer: &Viewer) -> HttpResult<Vec<PoolItem>> {
     if !viewer.is_anywhere(Role::Reader) {
         return Ok(Vec::new());
     }
-    let known: Vec<_> = app.settings.pool_tokens.iter().map(|(pool, _)| pool.as_str()).collect();
+    let known = app.settings.pools();
     Ok(app.store.pools(&viewer.sight(), &known).await?)
 }
 

@@ -147,7 +147,7 @@ async fn find_repo<'a>(
     })?;
     let mut repos = forge.api.repositories().await.map_err(forge_failed)?.into_iter();
     let repo = repos.find(|it| {
-        it.path.eq_ignore_ascii_case(&request.repository) && app.allows(&forge.site, it)
+        it.path.eq_ignore_ascii_case(&request.repository) && app.settings.allows(&forge.site, it)
     });
     let repo = repo.ok_or_else(|| {
         HttpError::forbidden(

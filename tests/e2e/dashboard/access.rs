@@ -26,6 +26,8 @@ use Who::*;
 const ROUTES: &[(&str, Who, u16)] = &[
     ("GET /healthz", Stranger, 200),
     ("GET /readyz", Stranger, 200),
+    ("GET /.well-known/openid-configuration", Stranger, 404),
+    ("GET /.well-known/jwks.json", Stranger, 404),
     ("GET /assets/app.css", Stranger, 200),
     ("GET /assets/app.js", Stranger, 200),
     ("GET /assets/icon.svg", Stranger, 200),
@@ -90,6 +92,8 @@ const ROUTES: &[(&str, Who, u16)] = &[
     ("POST /api/apply", Program, 401),
     ("GET /api/locks", Program, 401),
     ("POST /worker/v1/claim", Program, 401),
+    ("GET /worker/v1/pools/{pool}", Program, 401),
+    ("POST /worker/v1/runs/{run}/identity", Program, 403),
     ("POST /worker/v1/runs/{run}/heartbeat", Program, 403),
     ("PUT /worker/v1/runs/{run}/log/{start}", Program, 403),
     ("DELETE /worker/v1/runs/{run}/module-token", Program, 403),

@@ -17,6 +17,7 @@ use tokio::process::Command;
 use uuid::Uuid;
 
 use crate::client::RunClient;
+use crate::disk::tells_of_no_space;
 use crate::environment::{git_authorization, git_config};
 use crate::setback::{Result, Setback, blocking};
 
@@ -123,7 +124,9 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(home: &Path, repo: Uuid) -> Self {
-        Self { dir: home.join("git").join(format!("{repo}.git")) }
+        let dir = home.join("git").join(format!("{repo}.git"));
+        sluice_toolchain::note_use(&dir);
+        Self { dir }
     }
 
     /// A checkout borrows these, so a run must be able to read them.
@@ -180,6 +183,7 @@ impl Cache {
             {
                 fs::remove_file(stale)?;
             }
+            remove_partial_packs(&dir);
             Ok(lock)
         })
         .await
@@ -200,10 +204,18 @@ impl Cache {
             .args(specs)
             .output()
             .await?;
-        stdout_of(output).map(drop).map_err(|error| fetch_setback(&error.to_string()))
+        stdout_of(output).map(drop).map_err(|error| {
+            remove_partial_packs(&self.dir);
+            if tells_of_no_space(&error.to_string()) {
+                error.into()
+            } else {
+                fetch_setback(&error.to_string())
+            }
+        })
     }
 
     /// Brings the branches up to date, and makes sure of the head.
+    #[tracing::instrument(skip_all)]
     pub async fn fetch(&self, client: &RunClient, refs: &Refs) -> Result<Tips> {
         let _lock = self.lock().await?;
         let [target, default] =
@@ -290,6 +302,7 @@ impl Cache {
     }
 
     /// Fills the empty directory `into` with the merge, as a repository whose objects are ours.
+    #[tracing::instrument(name = "checkout", skip_all)]
     pub async fn check_out(&self, client: &RunClient, source: &Source, into: &Path) -> Result<()> {
         let tree = match self.merge(source).await {
             Ok(tree) => tree,
@@ -331,6 +344,13 @@ impl Cache {
             tracing::warn!(%error, "cannot tidy a git cache");
         }
     }
+}
+
+/// What a fetch leaves when it fails. Call it under the lock.
+fn remove_partial_packs(git_dir: &Path) {
+    let packs = fs::read_dir(git_dir.join("objects/pack")).into_iter().flatten().flatten();
+    let partial = packs.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"tmp_"));
+    partial.for_each(|it| _ = fs::remove_file(it.path()));
 }
 
 /// The proxy answers 404 for what will not pass by itself.

@@ -3,6 +3,7 @@
 mod engines;
 mod providers;
 mod staging;
+mod sweep;
 mod trusted;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use url::Url;
 use crate::engines::Engines;
 use crate::providers::Providers;
 pub use crate::providers::selection::{LockFiles, Selected, provider_changes};
+pub use crate::sweep::{note_use, sweep};
 use crate::trusted::Trusted;
 
 #[derive(Clone, Default)]
@@ -121,6 +123,16 @@ impl Toolchain {
     /// In order of preference: the engine path, `PATH`, then downloads, newest first.
     pub fn installed(&self) -> Vec<Release> {
         self.engines.installed()
+    }
+
+    pub fn may_download(&self) -> bool {
+        self.engines.may_download()
+    }
+
+    /// For [`sweep`]: the directories of the cache, each with the depth of its entries.
+    pub fn cache_shelves(&self) -> [(PathBuf, usize); 3] {
+        let [packages, facts] = self.providers.shelves();
+        [self.engines.shelf(), packages, facts]
     }
 
     pub async fn choose(&self, evidence: &Evidence<'_>) -> Result<Choice, Error> {

@@ -222,6 +222,8 @@ pub struct NewRun {
     pub project: Option<String>,
     pub state: Option<StateKey>,
     pub pool: String,
+    /// The one whose gates it has passed, for its identity.
+    pub stage: Option<String>,
     pub commit: Sha,
     /// `None` while it waits.
     pub task: Option<Task>,
@@ -240,6 +242,7 @@ impl NewRun {
             project: project.map(|it| it.id.name.clone()),
             state: project.and_then(|it| it.state.clone()),
             pool: pool.to_owned(),
+            stage: None,
             commit: task.refs().head.clone(),
             waits_for: None,
             is_on_production_line: false,

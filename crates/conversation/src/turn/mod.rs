@@ -172,6 +172,7 @@ fn waiting_run(id: Uuid, kind: RunKind, entry: &Entry, commit: &Sha) -> NewRun {
         project: Some(entry.name().to_owned()),
         state: entry.state.clone().filter(|_| entry.located),
         pool: entry.gates.pool.clone(),
+        stage: entry.gates.stage.as_ref().map(|stage| stage.name.clone()),
         commit: commit.clone(),
         task: None,
         waits_for: None,

@@ -157,6 +157,7 @@ pub fn void_reason(why: Outdated) -> &'static str {
         Outdated::GatesChanged => "the repository's config changed on the default branch",
         Outdated::StateChanged => "its state changed",
         Outdated::OutputsChanged => "outputs that it reads changed",
+        Outdated::Expired => "its saved plan was older than Sluice keeps one",
         Outdated::LockLost => "an older merge request needed its lock",
     }
 }

@@ -13,7 +13,9 @@ use sluice_model::engine::{Engine, Release, Version};
 use self::download::Downloader;
 use crate::staging::Staging;
 use crate::trusted::Trusted;
-use crate::{Error, Settings};
+use crate::{Error, Settings, note_use};
+
+const SHELF: &str = "engines";
 
 pub struct Engines {
     found: Vec<(Release, PathBuf)>,
@@ -48,6 +50,14 @@ impl Engines {
         installed
     }
 
+    pub fn may_download(&self) -> bool {
+        self.downloader.is_some()
+    }
+
+    pub fn shelf(&self) -> (PathBuf, usize) {
+        (self.cache.join(SHELF), 2)
+    }
+
     pub async fn published(&self, engine: Engine) -> Result<Vec<Version>, Error> {
         self.downloader(&format!("a version of {engine} that fits"))?.published(engine).await
     }
@@ -58,6 +68,7 @@ impl Engines {
         }
         let entry = entry_dir(release.engine).join(release.version.to_string());
         let home = self.cache.join(&entry);
+        note_use(&home);
         if !home.exists() {
             let downloader = self.downloader(&release.to_string())?;
             let staging = Staging::acquire(&self.cache, &entry).await?;
@@ -85,5 +96,5 @@ impl Engines {
 }
 
 fn entry_dir(engine: Engine) -> PathBuf {
-    ["engines", engine.as_str()].iter().collect()
+    [SHELF, engine.as_str()].iter().collect()
 }

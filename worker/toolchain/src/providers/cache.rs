@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use sluice_model::engine::Engine;
 
 use super::lock_file::{self, Locked};
-use crate::Error;
 use crate::staging::{Staging, publish};
 use crate::trusted::{CLI_CONFIG, Trusted};
+use crate::{Error, note_use};
 
 const FILL_TIME: Duration = Duration::from_secs(20 * 60);
 
@@ -59,7 +59,9 @@ impl Cache {
 
     pub fn get(&self, locked: &Locked) -> Option<Hashes> {
         let hashes = serde_json::from_slice(&fs::read(self.hashes_file(locked)).ok()?).ok()?;
-        self.dir().join(locked.path()).is_dir().then_some(hashes)
+        let package = self.dir().join(locked.path());
+        package.parent().inspect(|version| note_use(version));
+        package.is_dir().then_some(hashes)
     }
 
     pub async fn get_or_fill(

@@ -43,6 +43,12 @@ impl Providers {
         Ok(Self { mirror, cache, cli_config, facts })
     }
 
+    /// A package is at `host/namespace/name/version`. Runs only read the facts, so these go by their
+    /// age, and are learnt again.
+    pub fn shelves(&self) -> [(PathBuf, usize); 2] {
+        [(self.cache.dir(), 4), (self.facts.dir.clone(), 2)]
+    }
+
     pub fn readable_paths(&self) -> Vec<PathBuf> {
         self.mirror.iter().cloned().chain([self.cache.dir(), self.facts.dir.clone()]).collect()
     }

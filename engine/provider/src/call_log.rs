@@ -1,0 +1,53 @@
+//! A record of each call to a provider, from which the worker makes spans. It holds no value.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Names the file that the engine appends to, a line for each call.
+pub const CALL_LOG: &str = "SLUICE_ENGINE_CALL_LOG";
+
+#[derive(Debug)]
+pub struct Call<'a> {
+    pub start: SystemTime,
+    pub time: Duration,
+    pub provider: &'a str,
+    pub method: &'a str,
+    /// The resource's type, or nothing.
+    pub kind: &'a str,
+}
+
+impl<'a> Call<'a> {
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let mut fields = line.split('\t');
+        let mut micros = || fields.next()?.parse().ok().map(Duration::from_micros);
+        let (start, time) = (UNIX_EPOCH.checked_add(micros()?)?, micros()?);
+        let [provider, method, kind] = [fields.next()?, fields.next()?, fields.next()?];
+        Some(Self { start, time, provider, method, kind })
+    }
+}
+
+/// No failure to write it is worth failing a run.
+pub struct CallLog(Option<File>);
+
+impl CallLog {
+    pub fn open(path: Option<&Path>) -> Self {
+        Self(path.and_then(|path| File::options().append(true).create(true).open(path).ok()))
+    }
+
+    pub(crate) fn time<T>(
+        &self,
+        [provider, method, kind]: [&str; 3],
+        call: impl FnOnce() -> T,
+    ) -> T {
+        let Some(mut file) = self.0.as_ref() else { return call() };
+        let start = SystemTime::now();
+        let answer = call();
+        let [start, time] = [start.duration_since(UNIX_EPOCH), start.elapsed()]
+            .map(|it| it.unwrap_or_default().as_micros());
+        // One write, so that lines of parallel calls do not mix.
+        _ = file.write_all(format!("{start}\t{time}\t{provider}\t{method}\t{kind}\n").as_bytes());
+        answer
+    }
+}

@@ -1,0 +1,99 @@
+//! Handing runs to the workers that wait for one.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use sluice_model::run::{Assignment, Claim, LEASE};
+use sluice_store::{Claimed, Topic};
+use std::sync::Arc;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::auth::check_pool;
+use crate::{App, HttpResult, Routes, Settings};
+
+/// Shorter than the idle limit of the usual load balancer.
+const LONG_POLL: Duration = Duration::from_secs(25);
+
+/// A line for each pool. Only its first worker asks the database, so idle workers cost nothing.
+pub struct WorkerLines(HashMap<String, Mutex<()>>);
+
+impl WorkerLines {
+    pub fn new(settings: &Settings) -> Self {
+        Self(settings.pools().into_iter().map(|pool| (pool.to_owned(), Mutex::new(()))).collect())
+    }
+}
+
+pub fn routes() -> Routes {
+    Routes::default().post("/worker/v1/claim", claim).get("/worker/v1/pools/{pool}", try_token)
+}
+
+/// For `sluice doctor`, which must not take a run.
+async fn try_token(
+    State(app): State<Arc<App>>,
+    Path(pool): Path<String>,
+    headers: HeaderMap,
+) -> HttpResult<()> {
+    check_pool(&app, &headers, &pool)
+}
+
+async fn claim(
+    State(app): State<Arc<App>>,
+    headers: HeaderMap,
+    Json(claim): Json<Claim>,
+) -> HttpResult<Response> {
+    check_pool(&app, &headers, &claim.pool)?;
+    app.store.see_worker(&claim).await?;
+    Ok(match wait_for_run(&app, &claim).await? {
+        Some(claimed) => Json(assign(&app, &claim.pool, claimed)).into_response(),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
+}
+
+async fn wait_for_run(app: &App, claim: &Claim) -> sluice_store::Result<Option<Claimed>> {
+    let deadline = Instant::now() + LONG_POLL;
+    let Ok(_first) = timeout_at(deadline, app.worker_lines.0[&claim.pool].lock()).await else {
+        return Ok(None);
+    };
+    let mut wakeup = app.wakeups.subscribe(Topic::Runs);
+    while Instant::now() < deadline && !app.shutdown.is_cancelled() {
+        if let Some(claimed) = app.store.claim(&claim.pool, &claim.worker, LEASE).await? {
+            return Ok(Some(claimed));
+        }
+        tokio::select! {
+            _ = wakeup.changed() => {}
+            () = sleep(Duration::from_secs(1)) => {}
+            () = app.shutdown.cancelled() => {}
+        }
+    }
+    Ok(None)
+}
+
+fn assign(app: &App, pool: &str, claimed: Claimed) -> Assignment {
+    let Claimed { run, token, module_token, repo, task, conversation, trace, waited } = claimed;
+    app.metrics.run_claimed(pool, waited);
+    if let Some(trace) = &trace {
+        let now = SystemTime::now();
+        sluice_telemetry::record(
+            trace,
+            "queue",
+            now - waited..now,
+            &[("pool", pool), ("run", &run.to_string())],
+        );
+    }
+    Assignment {
+        run,
+        token,
+        module_token,
+        repo: repo.id,
+        forge_url: app.forge_of(&repo).map(|forge| forge.api.url().to_string()).unwrap_or_default(),
+        variables: conversation.map(|it| it.variables(&repo.repo.path)).unwrap_or_default(),
+        trace,
+        has_identity: !app.settings.audiences.is_empty() && !task.rights().is_empty(),
+        task,
+    }
+}

@@ -1,0 +1,183 @@
+//! Prometheus metrics, on a listener of their own. `docs/telemetry.md` lists them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use serde::Serialize;
+use sluice_model::forge::ForgeKind;
+use sluice_model::run::{RunKind, RunStatus};
+use sluice_store::PoolLoad;
+use tokio::net::TcpListener;
+
+use crate::{App, Settings};
+
+const SECONDS: [f64; 12] = [0.05, 0.25, 1., 2.5, 5., 15., 30., 60., 180., 600., 1800., 7200.];
+const WEBHOOK_RESULTS: [&str; 3] = ["accepted", "refused", "failed"];
+const DELIVERY_RESULTS: [&str; 3] = ["sent", "postponed", "dropped"];
+
+type Labels = Vec<(&'static str, String)>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+/// What this server has counted since it started.
+pub struct Metrics {
+    webhooks: Family<Labels, Counter>,
+    deliveries: Family<Labels, Counter>,
+    runs_ended: Family<Labels, Counter>,
+    runs_lost: Counter,
+    run_time: Histograms,
+    queue_time: Histograms,
+}
+
+fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+fn by_result(forge: ForgeKind, result: &str) -> Labels {
+    vec![("forge", word(forge)), ("result", result.to_owned())]
+}
+
+impl Metrics {
+    pub fn new(settings: &Settings) -> Self {
+        let histograms = || Histograms::new_with_constructor(|| Histogram::new(SECONDS));
+        // From zero, or `increase` would miss the first of each.
+        let counters = |results: [&str; 3]| {
+            let family = Family::<Labels, Counter>::default();
+            for forge in &settings.forges {
+                results
+                    .iter()
+                    .for_each(|it| _ = family.get_or_create(&by_result(forge.site.forge, it)));
+            }
+            family
+        };
+        Self {
+            webhooks: counters(WEBHOOK_RESULTS),
+            deliveries: counters(DELIVERY_RESULTS),
+            runs_ended: Family::default(),
+            runs_lost: Counter::default(),
+            run_time: histograms(),
+            queue_time: histograms(),
+        }
+    }
+
+    pub fn webhook(&self, forge: ForgeKind, result: &str) {
+        self.webhooks.get_or_create(&by_result(forge, result)).inc();
+    }
+
+    pub fn delivery(&self, forge: ForgeKind, result: &str) {
+        self.deliveries.get_or_create(&by_result(forge, result)).inc();
+    }
+
+    pub fn run_claimed(&self, pool: &str, waited: Duration) {
+        self.queue_time
+            .get_or_create(&vec![("pool", pool.to_owned())])
+            .observe(waited.as_secs_f64());
+    }
+
+    pub fn run_ended(&self, kind: RunKind, status: RunStatus, took: Duration) {
+        self.runs_ended.get_or_create(&vec![("kind", word(kind)), ("status", word(status))]).inc();
+        self.run_time.get_or_create(&vec![("kind", word(kind))]).observe(took.as_secs_f64());
+    }
+
+    pub fn runs_lost(&self, count: usize) {
+        self.runs_lost.inc_by(count as u64);
+    }
+
+    fn register(&self, to: &mut Registry) {
+        to.register("webhooks", "Webhooks that were answered", self.webhooks.clone());
+        to.register(
+            "deliveries",
+            "Tries to send a comment, status or merge to a forge",
+            self.deliveries.clone(),
+        );
+        to.register("runs_ended", "Runs whose end a worker has reported", self.runs_ended.clone());
+        to.register("runs_lost", "Runs whose worker has vanished", self.runs_lost.clone());
+        to.register("run_duration_seconds", "From a run's claim to its end", self.run_time.clone());
+        to.register(
+            "queue_wait_seconds",
+            "From a run's being due to its claim",
+            self.queue_time.clone(),
+        );
+    }
+}
+
+pub async fn serve(app: &Arc<App>, listener: Option<TcpListener>) {
+    let Some(listener) = listener else { return };
+    let router = axum::Router::new().route("/metrics", axum::routing::get(scrape));
+    _ = axum::serve(listener, router.with_state(app.clone())).await;
+}
+
+async fn scrape(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let mut registry = Registry::with_prefix("sluice");
+    app.metrics.register(&mut registry);
+    let is_up = register_stored(&app, &mut registry).await.is_ok();
+    gauge(
+        &mut registry,
+        "database_up",
+        "Whether this server could read the database",
+        [(vec![], f64::from(is_up))],
+    );
+    let mut text = String::new();
+    _ = encode(&mut text, &registry);
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}
+
+fn gauge(
+    to: &mut Registry,
+    name: &str,
+    help: &str,
+    values: impl IntoIterator<Item = (Labels, f64)>,
+) {
+    let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+    to.register(name, help, family);
+}
+
+/// These are the same on every server.
+async fn register_stored(app: &App, to: &mut Registry) -> sluice_store::Result<()> {
+    let backlog = app.store.backlog().await?;
+    for (name, help, value) in [
+        ("inbox_events", "Events that await a decision", backlog.inbox as f64),
+        ("inbox_oldest_seconds", "The age of the oldest of them", backlog.inbox_seconds),
+        ("outbox_messages", "Messages that await a forge", backlog.outbox as f64),
+        ("outbox_oldest_seconds", "The age of the oldest of them", backlog.outbox_seconds()),
+        ("locks", "States that a merge request holds", backlog.locks as f64),
+        (
+            "production_lines_stopped",
+            "Repositories whose production line has stopped",
+            backlog.stopped_lines as f64,
+        ),
+    ] {
+        gauge(to, name, help, [(vec![], value)]);
+    }
+    let paused = app.sites.iter().map(|site| word(site.forge)).map(|forge| {
+        let is_paused = backlog.paused_forges.contains(&forge);
+        (vec![("forge", forge)], f64::from(is_paused))
+    });
+    gauge(to, "forge_paused", "Whether the forge has asked Sluice to slow down", paused);
+    let concerns = app.store.concern_counts().await?.into_iter();
+    let concerns = concerns.map(|(reason, count)| (vec![("reason", reason)], count as f64));
+    gauge(to, "merge_requests_in_need", "Merge requests that need a person", concerns);
+
+    let pools = app.store.pool_loads(&app.settings.pools()).await?;
+    let mut by_pool = |name, help, value: fn(&PoolLoad) -> f64| {
+        gauge(to, name, help, pools.iter().map(|it| (vec![("pool", it.pool.clone())], value(it))));
+    };
+    by_pool("runs_queued", "Runs in the queue", |it| it.queued as f64);
+    by_pool("runs_running", "Runs on a worker", |it| it.running as f64);
+    by_pool("queue_oldest_seconds", "The longest that a run has now lacked a worker", |it| {
+        it.waited_seconds
+    });
+    by_pool("workers", "Workers that are online", |it| it.workers as f64);
+    by_pool("worker_slots", "The runs that they can take side by side", |it| it.slots as f64);
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! A run's identity tokens, as files that the clouds' libraries know how to use.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use serde_json::json;
+use sluice_model::identity::{Audience, LIFETIME, Token};
+use sluice_model::run::Rights;
+use sluice_plan::Secrets;
+use uuid::Uuid;
+
+use crate::client::RunClient;
+use crate::environment::Variables;
+use crate::run_dir::create_private;
+use crate::setback::Result;
+
+const GOOGLE_FILE: &str = "gcp.json";
+
+pub struct Identity {
+    dir: PathBuf,
+    run: Uuid,
+    /// All so far, since one that is replaced stays good for a while.
+    issued: Mutex<Vec<Token>>,
+}
+
+impl Identity {
+    /// With no tokens yet.
+    pub fn new(run_dir: &Path, run: Uuid) -> Self {
+        Self { dir: run_dir.join("identity"), run, issued: Mutex::default() }
+    }
+
+    /// A step may read this alone, so the plan's part of an apply cannot have the apply's token.
+    pub fn dir(&self, rights: Rights) -> PathBuf {
+        self.dir.join(rights.as_str())
+    }
+
+    fn issued(&self) -> std::sync::MutexGuard<'_, Vec<Token>> {
+        self.issued.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn renew(&self, client: &RunClient) -> Result<()> {
+        let tokens = client.identity().await?;
+        self.issued().extend_from_slice(&tokens);
+        Ok(tokens.iter().try_for_each(|token| self.write(token))?)
+    }
+
+    /// Never ends. An apply goes on without a renewal for as long as its cloud session lasts.
+    pub async fn keep_fresh(&self, client: &RunClient) {
+        loop {
+            tokio::time::sleep(LIFETIME / 5).await;
+            if !self.issued().is_empty() && self.renew(client).await.is_err() {
+                tracing::warn!("cannot renew the run's identity tokens");
+            }
+        }
+    }
+
+    fn write(&self, Token { audience, rights, jwt }: &Token) -> io::Result<()> {
+        let dir = self.dir(*rights);
+        create_private(&dir)?;
+        // A reader finds the old one or the new one, and never half.
+        let replace = |name: &str, text: &str| {
+            fs::write(dir.join(".new"), text)
+                .and_then(|()| fs::rename(dir.join(".new"), dir.join(name)))
+        };
+        if audience.name == "gcp" {
+            let credentials = json!({
+                "type": "external_account",
+                "audience": audience.value,
+                "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+                "token_url": "https://sts.googleapis.com/v1/token",
+                "credential_source": {"file": dir.join(&audience.name)},
+            });
+            replace(GOOGLE_FILE, &credentials.to_string())?;
+        }
+        replace(&audience.name, jwt)
+    }
+
+    pub fn variables(&self, rights: Rights) -> Variables {
+        let (dir, issued) = (self.dir(rights), self.issued());
+        let own = issued.iter().filter(|token| token.rights == rights);
+        own.flat_map(|token| variables(&token.audience, &dir, self.run)).collect()
+    }
+
+    pub fn add_to(&self, secrets: &mut Secrets) {
+        self.issued().iter().for_each(|token| secrets.add(&token.jwt));
+    }
+
+    /// For tokens that are newer than the step that prints them.
+    pub fn mask(&self, mut line: String) -> String {
+        for token in self.issued().iter() {
+            if line.contains(&token.jwt) {
+                line = line.replace(&token.jwt, "(sensitive)");
+            }
+        }
+        line
+    }
+}
+
+fn variables(audience: &Audience, dir: &Path, run: Uuid) -> Vec<(String, String)> {
+    let path = |name: &str| dir.join(name).display().to_string();
+    let file = path(&audience.name);
+    let usual = match audience.name.as_str() {
+        "aws" => vec![
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", file.clone()),
+            ("AWS_ROLE_SESSION_NAME", format!("sluice-{run}")),
+        ],
+        "azure" => {
+            vec![("ARM_OIDC_TOKEN_FILE_PATH", file.clone()), ("ARM_USE_OIDC", "true".to_owned())]
+        }
+        "gcp" => vec![("GOOGLE_APPLICATION_CREDENTIALS", path(GOOGLE_FILE))],
+        _ => Vec::new(),
+    };
+    let own = (format!("SLUICE_OIDC_TOKEN_FILE_{}", audience.name.to_uppercase()), file);
+    usual.into_iter().map(|(name, value)| (name.to_owned(), value)).chain([own]).collect()
+}
