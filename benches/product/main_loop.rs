@@ -4,14 +4,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
-use axum::http::HeaderMap;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use sluice_test_forges::{TestRepo, write};
-use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::rig::{OFFLINE, Rig, Times};
+use crate::rig::{OFFLINE, Rig, Times, succeed};
+use crate::webhooks::{HeldWebhooks, Webhook};
 
 const ROUNDS: usize = 15;
 const MAX_RATIO: f64 = 1.25;
@@ -47,15 +44,11 @@ resource "aws_sqs_queue" "jobs" {
 
 struct Bench<'a> {
     rig: &'a Rig,
-    http: reqwest::Client,
-    /// Gitea's webhooks come here, so that the clock starts when one is passed on.
-    hook_url: String,
-    hooks: mpsc::UnboundedReceiver<(HeaderMap, Bytes)>,
+    hooks: HeldWebhooks,
 }
 
 pub async fn run(rig: &Rig) -> bool {
-    let (hook_url, hooks) = catch_webhooks().await;
-    let mut bench = Bench { rig, http: reqwest::Client::new(), hook_url, hooks };
+    let mut bench = Bench { rig, hooks: HeldWebhooks::start().await };
     println!("From webhook to posted plan: medians of {ROUNDS} rounds, with the range");
     let mut is_met = true;
     for (name, code) in [("small", SMALL), ("aws", AWS)] {
@@ -70,22 +63,13 @@ pub async fn run(rig: &Rig) -> bool {
     is_met && idle <= MAX_IDLE_MB
 }
 
-async fn catch_webhooks() -> (String, mpsc::UnboundedReceiver<(HeaderMap, Bytes)>) {
-    let (sender, hooks) = mpsc::unbounded_channel();
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/", listener.local_addr().unwrap());
-    let catch = async move |headers: HeaderMap, body: Bytes| _ = sender.send((headers, body));
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(catch)).into_future());
-    (url, hooks)
-}
-
 impl Bench<'_> {
     /// Seconds for the bare commands and for Sluice. The first round warms both up.
     async fn measure(&mut self, name: &str, code: &str) -> [Times; 2] {
         let repo = self.rig.forge.create_repo(name, &[("README.md", "")]).await;
         repo.push("change", &[write("app/main.tf", code)]).await;
         let mr = repo.open("change").await;
-        repo.set_webhook(Some(&self.hook_url)).await;
+        repo.set_webhook(Some(&self.hooks.url)).await;
         let clone = self.rig.dir.path().join(name);
         succeed(Command::new("git").args(["init", "--quiet"]).arg(&clone));
         let mut times = [Times::default(), Times::default()];
@@ -96,7 +80,7 @@ impl Bench<'_> {
                     format!("output \"round\" {{\n  value = {round}\n}}\n"),
                 )])
                 .await;
-            let hook = self.sync_webhook(&head).await;
+            let hook = self.hooks.of_push(&head).await;
             for side in [round % 2, 1 - round % 2] {
                 sleep(QUIET).await;
                 let started = Instant::now();
@@ -115,28 +99,10 @@ impl Bench<'_> {
         times
     }
 
-    async fn sync_webhook(&mut self, head: &str) -> (HeaderMap, Bytes) {
-        loop {
-            let (headers, body) = self.hooks.recv().await.unwrap();
-            if headers["x-gitea-event-type"] == "pull_request_sync"
-                && String::from_utf8_lossy(&body).contains(head)
-            {
-                return (headers, body);
-            }
-        }
-    }
-
     fn bare(&self, repo: &TestRepo, clone: &Path) {
-        let credentials = BASE64_STANDARD.encode(format!("bot:{}", self.rig.forge.secrets()[0]));
-        let config = [
-            ("COUNT", "1".to_owned()),
-            ("KEY_0", "http.extraHeader".into()),
-            ("VALUE_0", format!("Authorization: Basic {credentials}")),
-        ];
         let git = || {
             let mut git = Command::new("git");
-            git.current_dir(clone)
-                .envs(config.iter().map(|(name, value)| (format!("GIT_CONFIG_{name}"), value)));
+            git.current_dir(clone).envs(self.rig.git_credentials());
             git
         };
         succeed(git().args(["fetch", "--quiet", &repo.clone_url(), "refs/pull/1/head"]));
@@ -157,14 +123,8 @@ impl Bench<'_> {
         }
     }
 
-    async fn through_sluice(&self, (headers, body): (HeaderMap, Bytes), head: &str) {
-        let request = self.http.post(format!("{}/events/gitea", self.rig.url));
-        request.headers(headers).body(body).send().await.unwrap().error_for_status().unwrap();
+    async fn through_sluice(&self, hook: Webhook, head: &str) {
+        self.hooks.pass_on(self.rig, hook).await;
         self.rig.shown(head, 1).await;
     }
-}
-
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }

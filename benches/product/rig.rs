@@ -1,18 +1,21 @@
-//! A real Gitea, Postgres, a server and a worker, and what every measurement needs.
+//! A forge, Postgres, a server and a worker, and what every measurement needs.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sluice_local::{Postgres, Service, free_port};
 use sluice_test_forges::{Flavor, TestForge};
-use sqlx::PgPool;
 use sqlx::postgres::PgListener;
+use sqlx::{AssertSqlSafe, PgPool};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-bench";
+pub const POOL_TOKEN: &str = "pool-token-of-the-bench";
+pub const MASTER_KEY: &str = "5555555555555555555555555555555555555555555555555555555555555555";
 
 pub const OFFLINE: [(&str, &str); 3] = [
     ("CHECKPOINT_DISABLE", "1"),
@@ -38,7 +41,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn start() -> Self {
+    pub async fn start(flavor: Flavor) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let postgres = Postgres::start(&dir.path().join("postgres")).unwrap();
         let db = PgPool::connect(&postgres.url("postgres")).await.unwrap();
@@ -46,7 +49,7 @@ impl Rig {
         posted.listen("posted").await.unwrap();
         let mut rig = Self {
             halves: Vec::new(),
-            forge: TestForge::start(Flavor::Gitea).await,
+            forge: TestForge::start(flavor).await,
             tools: std::env::var_os("SLUICE_TOOLS").expect("run scripts/bench").into(),
             db,
             posted: Mutex::new(posted),
@@ -65,11 +68,11 @@ impl Rig {
     fn spawn(&self, half: &str) -> Service {
         let mut sluice = Command::new(env!("CARGO_BIN_EXE_sluice"));
         sluice.arg(half).envs(OFFLINE).envs(self.forge.sluice_env()).envs([
-            ("DATABASE_URL", self.postgres.url("postgres")),
-            ("SLUICE_MASTER_KEY", "5".repeat(64)),
+            ("DATABASE_URL", self.database()),
+            ("SLUICE_MASTER_KEY", MASTER_KEY.into()),
             ("SLUICE_ADMIN_TOKEN", ADMIN_TOKEN.into()),
-            ("SLUICE_POOL_TOKENS", "default=bench".into()),
-            ("SLUICE_POOL_TOKEN", "bench".into()),
+            ("SLUICE_POOL_TOKENS", format!("default={POOL_TOKEN},queue={POOL_TOKEN}")),
+            ("SLUICE_POOL_TOKEN", POOL_TOKEN.into()),
             ("SLUICE_REPO_ALLOWLIST", self.forge.allowlist()),
             ("SLUICE_LISTEN", self.url.replace("http://", "")),
             ("SLUICE_URL", self.url.clone()),
@@ -86,6 +89,38 @@ impl Rig {
             ("SLUICE_ENGINE_PATH", self.tools.join("terraform/bin")),
         ]);
         Service::spawn(sluice, &self.dir.path().join(format!("{half}.log"))).unwrap()
+    }
+
+    pub fn database(&self) -> String {
+        self.postgres.url("postgres")
+    }
+
+    pub fn stop_worker(&mut self) {
+        self.halves.truncate(1);
+    }
+
+    /// Variables with which git fetches as the bot.
+    pub fn git_credentials(&self) -> [(&str, String); 3] {
+        let credentials = BASE64_STANDARD.encode(format!("bot:{}", self.forge.secrets()[0]));
+        [
+            ("GIT_CONFIG_COUNT", "1".to_owned()),
+            ("GIT_CONFIG_KEY_0", "http.extraHeader".to_owned()),
+            ("GIT_CONFIG_VALUE_0", format!("Authorization: Basic {credentials}")),
+        ]
+    }
+
+    pub async fn until(&self, query: &str, number: i64) {
+        let holds = async {
+            while !sqlx::query_scalar::<_, bool>(AssertSqlSafe(query))
+                .bind(number)
+                .fetch_one(&self.db)
+                .await
+                .unwrap()
+            {
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        timeout(Duration::from_secs(600), holds).await.expect(query);
     }
 
     /// Waits until the forge has accepted a comment that holds so many plans of `head`.
@@ -113,6 +148,13 @@ impl Rig {
         let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         kilobytes.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
     }
+}
+
+/// Returns what it printed.
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 /// In seconds.

@@ -7,7 +7,8 @@
 #   $SLUICE_TOOLS/aws/bin           moto_server
 #   $SLUICE_TOOLS/policy/bin        Conftest
 #   $SLUICE_TOOLS/terragrunt/bin    Terragrunt
-#   $SLUICE_TOOLS/lint/bin          shellcheck
+#   $SLUICE_TOOLS/deploy/bin        Helm, Compose and Prometheus
+#   $SLUICE_TOOLS/lint/bin          shellcheck and cargo-deny
 #   $SLUICE_TOOLS/browser           Chromium and its driver, unless they are on PATH
 #   $SLUICE_TOOLS/axe.js            axe-core
 #   $SLUICE_TOOLS/mirror            every installed provider, under both registries' names
@@ -72,6 +73,7 @@ install_test_tools() {
   install_set old-providers terraform-provider-null=2.1.2 terraform-provider-random=2.3.0
   install_set policy conftest=0.68.0
   install_set terragrunt terragrunt=1.0.6
+  install_set deploy kubernetes-helm=4.2.0 docker-compose=5.5.1 prometheus=2.34.0
   install_set aws terraform-provider-aws=6.28.0 moto=5.1.22 flask flask-cors
   if ! command -v ssh-keygen >/dev/null; then
     install_set ssh openssh
@@ -124,7 +126,7 @@ install_axe() (
 )
 
 install_lint_tools() {
-  install_set lint shellcheck=0.11.0
+  install_set lint shellcheck=0.11.0 cargo-deny=0.19.0
 }
 
 # Tests leave their shared Postgres and Gitea behind as files, so they get a directory that goes.

@@ -183,21 +183,23 @@ impl Setup {
     }
 }
 
-/// The shared cluster is thrown away, and an unoptimised build is slow to hash a password.
-async fn tune(admin: &PgPool) {
-    let url: url::Url = POSTGRES.url("postgres").parse().unwrap();
+/// A test's cluster is thrown away, and an unoptimised build is slow to hash a password.
+pub async fn tune(postgres: &Postgres) {
+    let url: url::Url = postgres.url("postgres").parse().unwrap();
+    let admin = PgPool::connect(url.as_str()).await.unwrap();
     let password = url.password().unwrap();
     let rehash = format!("set scram_iterations = 1; alter role sluice password '{password}'");
     for statement in [&*rehash, "alter system set fsync = off", "select pg_reload_conf()"] {
-        sqlx::raw_sql(AssertSqlSafe(statement)).execute(admin).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&admin).await.unwrap();
     }
+    admin.close().await;
 }
 
 async fn new_database() -> String {
     static TUNED: tokio::sync::OnceCell<()> = tokio::sync::OnceCell::const_new();
     let name = format!("test_{}", uuid::Uuid::new_v4().simple());
+    TUNED.get_or_init(async || tune(&POSTGRES).await).await;
     let admin = PgPool::connect(&POSTGRES.url("postgres")).await.unwrap();
-    TUNED.get_or_init(async || tune(&admin).await).await;
     sqlx::query(AssertSqlSafe(format!("create database {name}"))).execute(&admin).await.unwrap();
     admin.close().await;
     POSTGRES.url(&name)
@@ -245,6 +247,25 @@ impl Rig {
     }
 
     pub fn spawn(&self, command: &str, name: &str, env: &[(&str, &str)]) -> Process {
+        Process::spawn(
+            self.command(command, name, env),
+            self.dir.path().join(format!("{name}.log")),
+        )
+    }
+
+    /// Changes or removes a setting, for the processes that are started after this.
+    pub fn set(&mut self, name: &str, value: Option<&str>) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    }
+
+    /// `name` is that of its data directory.
+    pub fn command(
+        &self,
+        command: &str,
+        name: &str,
+        env: &[(&str, &str)],
+    ) -> std::process::Command {
         let is_servers = |name: &str| {
             ["DATABASE_URL", "SLUICE_MASTER", "SLUICE_ADMIN", "SLUICE_GIT"]
                 .iter()
@@ -258,7 +279,7 @@ impl Rig {
             .env("SLUICE_DATA_DIR", self.dir.path().join(name))
             .env("SLUICE_WORKER_NAME", name)
             .envs(env.iter().copied());
-        Process::spawn(sluice, self.dir.path().join(format!("{name}.log")))
+        sluice
     }
 
     /// Pushes a branch and opens a merge request for it.

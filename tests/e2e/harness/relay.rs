@@ -1,5 +1,6 @@
 //! A connection between two of a test's processes that the test can cut, or stall at one request.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -8,6 +9,7 @@ use tokio::sync::watch;
 
 pub struct Relay {
     pub url: String,
+    pub port: u16,
     is_cut: watch::Sender<bool>,
     /// Empty again once it has sprung.
     trap: Arc<watch::Sender<Option<Trap>>>,
@@ -24,19 +26,26 @@ pub enum Trap {
 
 impl Relay {
     pub async fn to(port: u16) -> Self {
+        Self::to_any(&[port]).await
+    }
+
+    /// As a load balancer: connections go to each in turn, or to the next if one refuses.
+    pub async fn to_any(ports: &[u16]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (port, mut ports) = (listener.local_addr().unwrap().port(), ports.to_vec());
+        let url = format!("http://127.0.0.1:{port}");
         let (is_cut, cut) = watch::channel(false);
         let trap = Arc::new(watch::Sender::new(None));
-        let relay = Self { url, is_cut, trap: trap.clone() };
+        let relay = Self { url, port, is_cut, trap: trap.clone() };
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                let (mut cut, trap) = (cut.clone(), trap.clone());
+                ports.rotate_left(1);
+                let (mut cut, trap, ports) = (cut.clone(), trap.clone(), ports.clone());
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
                         _ = cut.wait_for(|is_cut| *is_cut) => {}
-                        _ = carry(near, port, &trap) => {}
+                        _ = carry(near, &ports, &trap) => {}
                     }
                 });
             }
@@ -66,10 +75,13 @@ impl Relay {
 
 async fn carry(
     mut near: TcpStream,
-    port: u16,
+    ports: &[u16],
     trap: &watch::Sender<Option<Trap>>,
 ) -> std::io::Result<()> {
-    let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
+    let addresses =
+        Vec::from_iter(ports.iter().map(|port| SocketAddr::from(([127, 0, 0, 1], *port))));
+    let mut far = TcpStream::connect(&addresses[..]).await?;
+    [&near, &far].into_iter().try_for_each(|stream| stream.set_nodelay(true))?;
     let (mut request, mut answer) = (vec![0; 1 << 16], vec![0; 1 << 16]);
     let mut keeps_answer = false;
     loop {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::Utc;
 
+use super::hooks::Hook;
 use super::world::World;
 
 /// Calls that were on their way when a rate limit began are not held against the caller.
@@ -17,6 +18,7 @@ pub struct Faults {
     pub loses_next_comment_response: bool,
     pub rejects_statuses: bool,
     pub drops_webhooks: bool,
+    pub held_webhooks: Option<Vec<Hook>>,
     pub omits_approval_times: bool,
     pub next_ref_lag: Option<usize>,
     pub app_token_secs: Option<i64>,
@@ -94,8 +96,20 @@ impl FakeControl {
 
     /// Sends every webhook that was not dropped again, with the same delivery id.
     pub fn redeliver_all(&self) {
+        self.redeliver_last(usize::MAX);
+    }
+
+    pub fn redeliver_last(&self, count: usize) {
         let world = self.world();
-        world.sent.iter().for_each(|hook| _ = world.outbox.send(hook.clone()));
+        let again = world.sent.iter().skip(world.sent.len().saturating_sub(count));
+        again.for_each(|hook| _ = world.outbox.send(hook.clone()));
+    }
+
+    /// Holds webhooks back until it is turned off, and then sends the last one first.
+    pub fn reverse_webhooks(&self, hold: bool) {
+        let mut world = self.world();
+        let held = std::mem::replace(&mut world.faults.held_webhooks, hold.then(Vec::new));
+        held.into_iter().flatten().rev().for_each(|hook| _ = world.outbox.send(hook));
     }
 
     /// After the next open or push, the head ref is missing or stale for that many git fetches.

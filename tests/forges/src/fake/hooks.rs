@@ -51,7 +51,10 @@ impl World {
         };
         if let Some(hook) = hook.filter(|_| !self.faults.drops_webhooks) {
             self.sent.push(hook.clone());
-            _ = self.outbox.send(hook);
+            match &mut self.faults.held_webhooks {
+                Some(held) => held.push(hook),
+                None => _ = self.outbox.send(hook),
+            }
         }
     }
 }

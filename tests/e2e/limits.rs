@@ -1,0 +1,287 @@
+//! Each stated limit, just under and far over, with memory and processor time capped.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::cli::outcome;
+use crate::harness::*;
+
+const MB: usize = 1024 * 1024;
+
+/// The kernel ends it by a signal past either cap. They are set for an unoptimised build.
+fn capped(dir: &Path, args: &[&str]) -> (Option<i32>, String) {
+    let plain = sluice();
+    let mut command = Command::new("prlimit");
+    command.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+        .args([format!("--data={}", 2_000 * MB), "--cpu=200".to_owned()])
+        .arg(plain.get_program())
+        .args(args);
+    outcome(command.current_dir(dir).stdin(fs::File::open(dir.join("typed")).unwrap()))
+}
+
+/// Files by their path. `typed` is the standard input.
+type Files = Vec<(String, String)>;
+
+/// `make` gives the input for a size. Just under, nothing says `refusal`; far over, something does.
+fn try_limit(
+    args: &[&str],
+    [under, over]: [usize; 2],
+    refusal: &str,
+    make: impl Fn(usize) -> Files,
+) {
+    for size in [under, over] {
+        let dir = temp_dir();
+        for (path, text) in one("typed", "").into_iter().chain(make(size)) {
+            fs::create_dir_all(dir.path().join(&path).parent().unwrap()).unwrap();
+            fs::write(dir.path().join(path), text).unwrap();
+        }
+        if args.contains(&"plan") {
+            capped(dir.path(), &["engine", "init"]);
+        }
+        let (code, said) = capped(dir.path(), args);
+        let shown = &said[said.floor_char_boundary(said.len().saturating_sub(1_500))..];
+        assert!(
+            if size == under { code == Some(0) } else { matches!(code, Some(0 | 1)) },
+            "{size} for {refusal:?}: {code:?} {shown}"
+        );
+        assert_eq!(said.contains(refusal), size == over, "{size} for {refusal:?}: {shown}");
+    }
+}
+
+fn one(path: &str, text: impl Into<String>) -> Files {
+    vec![(path.to_owned(), text.into())]
+}
+
+fn comments(bytes: usize) -> String {
+    format!("#{}\n", "x".repeat(1022)).repeat(bytes / 1024)
+}
+
+fn nested(levels: usize) -> String {
+    format!("{}1{}", "[".repeat(levels), "]".repeat(levels))
+}
+
+fn config(yaml: String) -> Files {
+    [one("sluice.yaml", yaml), one("a/main.tf", "")].concat()
+}
+
+/// Projects in one directory, which all have the one list `item` by an alias.
+fn aliased(projects: usize, items: usize, item: &str) -> Files {
+    let first =
+        format!("projects:\n- {{dir: a, var_files: &v [{}]}}\n", vec![item; items].join(","));
+    let others: String =
+        (1..projects).map(|n| format!("- {{dir: a, workspace: w{n}, var_files: *v}}\n")).collect();
+    [config(first + &others), one(&format!("a/{}", &item[..item.len().min(200)]), "")].concat()
+}
+
+#[test]
+fn the_limits_of_a_config() {
+    let check = &["check"];
+    try_limit(check, [MB, 100 * MB], "limit of 1 MB", |size| config(comments(size)));
+    try_limit(check, [490, 4_900], "aliases expanded", |count| aliased(count, 1_000, "x"));
+    try_limit(check, [400, 4_900], "aliases expanded", |count| {
+        aliased(count, 200, &"x".repeat(200))
+    });
+    try_limit(check, [512, 100_000], "512", |size| {
+        config(format!(
+            "projects:\n- {{dir: a, autoplan: {{when_modified: [{}]}}}}",
+            "x".repeat(size)
+        ))
+    });
+    try_limit(check, [4_096, 900_000], "4096 bytes", |size| {
+        config(format!("projects:\n- {{dir: a, var_files: [{}]}}", "x".repeat(size)))
+    });
+    try_limit(&["check", "--repo-config", "repos.yaml"], [MB, 100 * MB], "limit of 1 MB", |size| {
+        one("repos.yaml", comments(size))
+    });
+    try_limit(
+        &["check", "--repo-config", "repos.yaml"],
+        [16 * MB, 200 * MB],
+        "over 16 MB",
+        |size| {
+            [
+                one("repos.yaml", "policies:\n  policy_sets: [{name: a, path: rules}]\n"),
+                one("rules/a.rego", comments(size)),
+            ]
+            .concat()
+        },
+    );
+    // Merges nest as deep as one likes in a file that is valid.
+    try_limit(check, [28, 100_000], "32 levels", |levels| {
+        config(format!("projects:\n- {}{{dir: a}}{}", "{<<: ".repeat(levels), "}".repeat(levels)))
+    });
+}
+
+#[test]
+fn the_limits_of_a_repository() {
+    let check = &["check"];
+    let projects = |count: usize| {
+        Files::from_iter((0..count).map(|n| (format!("p{n}/main.tf"), String::new())))
+    };
+    try_limit(check, [5_000, 25_000], "limit of 5000", projects);
+    try_limit(check, [4 * MB, 200 * MB], "limit of 4 MB", |size| one("main.tf", comments(size)));
+    try_limit(check, [250, 1_000_000], "cannot be parsed", |levels| {
+        one("main.tf", format!("locals {{\n a = {}\n}}\n", nested(levels)))
+    });
+    // Each of the second half depends on all of the first.
+    try_limit(check, [499, 2_000], "250000", |half| {
+        let files = ["a", "b"]
+            .into_iter()
+            .flat_map(|side| (0..half).map(move |n| (format!("{side}{n}/main.tf"), String::new())));
+        files
+            .chain(one(
+                "sluice.yaml",
+                "projects:\n- {dir: 'a*'}\n- {dir: 'b*', depends_on: ['a*']}\n",
+            ))
+            .collect()
+    });
+}
+
+#[test]
+fn the_limits_of_the_language() {
+    let console = &["engine", "console"];
+    let typed = |text: String| one("typed", text + "\n");
+    try_limit(console, [64 * MB, 300 * MB], "at most 64 MB", |size| one("main.tf", comments(size)));
+    try_limit(console, [250, 1_000_000], "256 levels", |levels| {
+        typed(format!("length({})", nested(levels)))
+    });
+    try_limit(console, [9_999, 999_999_999], "10000 digits", |exponent| {
+        typed(format!("1e{exponent} > 0"))
+    });
+    try_limit(console, [10_000, 10_000_000], "10000 digits", |digits| {
+        typed(format!("{} > 0", "7".repeat(digits)))
+    });
+    try_limit(console, [1_990, 200_000], "2000 lines", |lines| {
+        typed(format!("length([\n{}])", "1,\n".repeat(lines)))
+    });
+    try_limit(console, [22, 200], "16000000 elements", |doublings| {
+        let chain: String =
+            (0..doublings).map(|n| format!("a{} = [local.a{n}, local.a{n}]\n", n + 1)).collect();
+        [
+            one("main.tf", format!("locals {{\na0 = [1]\n{chain}}}\n")),
+            typed(format!("length(local.a{doublings})")),
+        ]
+        .concat()
+    });
+    try_limit(console, [1_000, 1_000_000], "1024", |levels| {
+        let template = "${n == 0 ? \"\" : templatefile(\"t\", { n = n - 1 })}";
+        [one("t", template), typed(format!("templatefile(\"t\", {{ n = {levels} }})"))].concat()
+    });
+    try_limit(console, [3, 1_000], "regular expression", |copies| {
+        typed(format!("length(regexall(\"{}\", \"x\"))", r"\\pL{1000}".repeat(copies)))
+    });
+    try_limit(&["engine", "plan"], [64, 1_000], "64 deep", |levels| {
+        let call = |n| {
+            (
+                format!("m{n}/main.tf"),
+                if n < levels {
+                    format!("module \"m\" {{\n source = \"../m{}\"\n}}\n", n + 1)
+                } else {
+                    String::new()
+                },
+            )
+        };
+        (1..=levels)
+            .map(call)
+            .chain(one("main.tf", "module \"m\" {\n source = \"./m1\"\n}\n"))
+            .collect()
+    });
+}
+
+#[test]
+#[ignore = "takes minutes: scripts/test --all"]
+fn the_limit_of_a_count() {
+    try_limit(&["engine", "plan"], [100_000, 1_000_000_000], "100000.", |count| {
+        one("main.tf", format!("resource \"terraform_data\" \"a\" {{\n count = {count}\n}}\n"))
+    });
+}
+
+fn cap(process: &Process, megabytes: usize) {
+    let limit = rustix::process::Rlimit { current: Some((megabytes * MB) as u64), maximum: None };
+    let pid = rustix::process::Pid::from_raw(process.pid().cast_signed());
+    rustix::process::prlimit(pid, rustix::process::Resource::Data, limit).unwrap();
+}
+
+/// Sends a body whose length is not announced, and which the server would not have room for.
+async fn flood(request: reqwest::RequestBuilder) -> Option<u16> {
+    let piece = axum::body::Bytes::from(vec![b' '; MB]);
+    let pieces =
+        futures::stream::iter((0..10_000).map(move |_| Ok::<_, std::io::Error>(piece.clone())));
+    // The refusal may be lost, as the server hangs up in the middle of the sending.
+    request
+        .body(reqwest::Body::wrap_stream(pieces))
+        .send()
+        .await
+        .ok()
+        .map(|it| it.status().as_u16())
+}
+
+#[tokio::test]
+async fn the_limits_of_a_server() {
+    let rig = Setup::new().await.start().await;
+    cap(rig.sluice.as_ref().unwrap(), 1_500);
+    let mr = rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await;
+    mr.board("ready to apply").await;
+
+    let hook = || reqwest::Client::new().post(format!("{}/events/gitlab", rig.url()));
+    assert_eq!(hook().body(vec![b' '; 25 * MB]).send().await.unwrap().status(), 401);
+    assert!(matches!(flood(hook()).await, None | Some(413)));
+    let small = futures::future::join_all((0..500).map(|_| hook().body("{}").send())).await;
+    assert!(
+        small.into_iter().all(|it| it.unwrap().status() == 401),
+        "more than it reads side by side only wait"
+    );
+
+    let command = |bytes: usize| format!("sluice plan -- -var=a={}", "x".repeat(bytes - 22));
+    let accepted = mr.say(WRITER, &command(8 * 1024)).await;
+    assert_has(&mr.answer(WRITER, &command(900_000)).await, &["8 KB"]);
+    rig.settle().await;
+    assert_eq!(mr.reactions(accepted).await, 1);
+
+    assert_eq!(rig.get("runs?limit=1000").await.status(), 200);
+    assert_eq!(rig.get("runs?limit=1000000").await.status(), 400);
+
+    let state = format!(
+        "{}/api/v1/projects/{}/state",
+        rig.url(),
+        rig.project("app").await["id"].as_str().unwrap()
+    );
+    let import = || reqwest::Client::new().put(&state).bearer_auth(ADMIN_TOKEN);
+    assert!(matches!(flood(import()).await, None | Some(413)));
+    let head = r#"{"version": 4, "serial": 1, "lineage": "large", "terraform_version": "1.11.5", "resources": []}"#;
+    let largest = head.to_owned() + &" ".repeat(256 * MB - head.len());
+    assert!(import().body(largest).send().await.unwrap().status().is_success());
+    assert!(!rig.sluice.as_ref().unwrap().log().contains("memory allocation"));
+}
+
+#[tokio::test]
+#[ignore = "takes minutes: scripts/test --all"]
+async fn the_limits_of_a_run() {
+    let rig = Setup::new().await.start().await;
+    cap(rig.sluice.as_ref().unwrap(), 3_000);
+    let leaving = |script: &str| [write("app/main.tf", on_plan(script) + &thing("a", "1"))];
+    let mr = rig.open("app", &leaving("truncate -s 8100M sparse")).await;
+    mr.board("ready to apply").await;
+    for script in ["truncate -s 500G sparse", "head -c 2G /dev/urandom > dense"] {
+        mr.push(&leaving(script)).await;
+        mr.board("over the limit of 1024 MB").await;
+    }
+    mr.push(&leaving("head -c 1000M /dev/urandom > dense")).await;
+    mr.board("ready to apply").await;
+
+    for (name, lines, is_cut) in [("under", 1_900, false), ("over", 8_000, true)] {
+        let script = format!(
+            "head -c {} /dev/zero | tr '\\0' x | fold -w 50000; echo; echo the-last-line",
+            lines * 50_000
+        );
+        mr.push(&[write("app/main.tf", on_apply(name, &script))]).await;
+        mr.board("ready to apply").await;
+        assert_has(&mr.command("apply").await, &["Applied 1 project"]);
+        let log = rig.log(rig.runs("apply").await.last().unwrap()).await;
+        assert_eq!(
+            (log.contains("The log is cut here"), log.contains(": the-last-line")),
+            (is_cut, !is_cut)
+        );
+    }
+}

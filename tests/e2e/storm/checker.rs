@@ -1,0 +1,249 @@
+//! Sluice's promises, as rules over the evidence.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::evidence::{Apply, Evidence, Objects};
+
+const TIME_TO_NOTICE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    NoCommandLost,
+    AppliedOnce,
+    OneWriter,
+    ProductionAlone,
+    NoStateLost,
+    AllAnswered,
+    LossNoticed,
+}
+
+#[derive(Debug)]
+pub struct Breach(
+    pub Promise,
+    #[expect(dead_code, reason = "it is for the failure's message")] String,
+);
+
+pub fn check(evidence: &Evidence) -> Vec<Breach> {
+    let silence = (evidence.longest_silence > TIME_TO_NOTICE)
+        .then(|| format!("{:?}", evidence.longest_silence));
+    let is_production = |it: &Apply| it.project.starts_with("prod/");
+    let rules = [
+        (Promise::NoCommandLost, lost_commands(evidence)),
+        (Promise::AppliedOnce, repeats(evidence)),
+        (Promise::OneWriter, overlaps(evidence, "state-clash", |a, b| a.project == b.project)),
+        (
+            Promise::ProductionAlone,
+            overlaps(evidence, "production-clash", |a, b| is_production(a) && is_production(b)),
+        ),
+        (Promise::NoStateLost, lost_state(evidence)),
+        (Promise::AllAnswered, unanswered(evidence)),
+        (Promise::LossNoticed, Vec::from_iter(silence)),
+    ];
+    rules
+        .into_iter()
+        .flat_map(|(promise, cases)| cases.into_iter().map(move |case| Breach(promise, case)))
+        .collect()
+}
+
+/// An accepted command gets a reaction, and any other a reply.
+fn lost_commands(evidence: &Evidence) -> Vec<String> {
+    let mut cases = Vec::new();
+    for mr in &evidence.merge_requests {
+        let undecided = mr.commands.iter().filter(|it| !it.is_decided);
+        cases.extend(
+            undecided
+                .map(|it| format!("#{}: the comment {} was never decided on", mr.number, it.id)),
+        );
+        let owed = mr.commands.iter().filter(|it| !it.has_reaction).count();
+        cases.extend(
+            (mr.replies < owed).then(|| {
+                format!("#{}: {} replies, of {owed} that are owed", mr.number, mr.replies)
+            }),
+        );
+    }
+    cases
+}
+
+fn repeats(evidence: &Evidence) -> Vec<String> {
+    let (mut cases, mut done, mut begun) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for apply in &evidence.applies {
+        cases.extend(
+            (!begun.insert(&apply.plan)).then(|| format!("its plan was begun before: {apply:?}")),
+        );
+    }
+    for deed in evidence.deeds.iter().filter(|it| it.what == "start") {
+        cases.extend((!done.insert(deed)).then(|| format!("done again: {deed:?}")));
+    }
+    cases
+}
+
+/// Both as the kernel saw them, and as the history tells.
+fn overlaps(
+    evidence: &Evidence,
+    clash: &str,
+    are_rivals: impl Fn(&Apply, &Apply) -> bool,
+) -> Vec<String> {
+    let mut cases = Vec::from_iter(
+        evidence.deeds.iter().filter(|it| it.what == clash).map(|it| format!("{it:?}")),
+    );
+    for (index, first) in evidence.applies.iter().enumerate() {
+        let during =
+            evidence.applies[index + 1..].iter().filter(|it| it.begun_at < first.finished_at);
+        cases.extend(
+            during
+                .filter(|it| are_rivals(first, it))
+                .map(|it| format!("{it:?} began during {first:?}")),
+        );
+    }
+    cases
+}
+
+/// Nobody in a storm removes a resource, so each version holds all that the one before did.
+fn lost_state(evidence: &Evidence) -> Vec<String> {
+    let mut cases = Vec::new();
+    for (project, history) in &evidence.states {
+        let mut before = &Objects::new();
+        for (expected, version) in (1..).zip(&history.versions) {
+            let Some(objects) = version.objects.as_ref().filter(|_| version.number == expected)
+            else {
+                cases.push(format!(
+                    "{project}: the version {expected} is missing, or does not open"
+                ));
+                break;
+            };
+            let gone = before.iter().filter(|(name, id)| objects.get(*name) != Some(id));
+            cases.extend(
+                gone.map(|(name, _)| format!("{project}: the version {expected} has lost {name}")),
+            );
+            before = objects;
+        }
+        cases.extend(
+            (history.current != *before)
+                .then(|| format!("{project}: the last version is not the current one")),
+        );
+        let succeeded = evidence
+            .applies
+            .iter()
+            .filter(|it| it.project == *project && it.status == "succeeded")
+            .count();
+        cases.extend(
+            (history.versions.len() < succeeded)
+                .then(|| format!("{project}: an apply has left no version")),
+        );
+    }
+    for deed in evidence.deeds.iter().filter(|it| it.what == "end") {
+        let is_recorded = evidence.states[&deed.project].current.contains_key(&deed.resource);
+        cases.extend((!is_recorded).then(|| format!("no state has what was made: {deed:?}")));
+    }
+    cases
+}
+
+fn unanswered(evidence: &Evidence) -> Vec<String> {
+    let mut cases = Vec::from_iter(
+        (evidence.left_over > 0).then(|| format!("{} rows are left over", evidence.left_over)),
+    );
+    for mr in &evidence.merge_requests {
+        if !matches!(mr.boards.as_slice(), [board] if board.contains("Merged")) {
+            cases.push(format!(
+                "#{} has not one comment that says it is merged: {}",
+                mr.number,
+                mr.boards.join("\n")
+            ));
+        }
+        let is_made = |project: &&String| {
+            evidence
+                .deeds
+                .iter()
+                .any(|it| (&*it.what, &it.project, &it.resource) == ("end", project, &mr.resource))
+        };
+        cases.extend(
+            mr.projects
+                .iter()
+                .filter(|it| !is_made(it))
+                .map(|it| format!("#{} was never applied to {it}", mr.number)),
+        );
+    }
+    cases
+}
+
+mod tests {
+    use sluice_model::Time;
+
+    use super::super::evidence::*;
+    use super::*;
+
+    fn deed(line: &str) -> Deed {
+        Deed::parse(line).unwrap()
+    }
+
+    fn apply(project: &str, plan: &str, from: i64) -> Apply {
+        let [begun_at, finished_at] =
+            [from, from + 10].map(|it| Time::from_timestamp(it, 0).unwrap());
+        Apply {
+            project: project.into(),
+            plan: plan.into(),
+            status: "interrupted".into(),
+            begun_at,
+            finished_at,
+        }
+    }
+
+    fn sound() -> Evidence {
+        let objects = Objects::from([("x".into(), "id".into())]);
+        let versions =
+            Vec::from([1, 2].map(|number| Version { number, objects: Some(objects.clone()) }));
+        Evidence {
+            merge_requests: vec![MergeRequest {
+                resource: "x".into(),
+                projects: vec!["prod/a".into()],
+                commands: vec![Command { id: 1, is_decided: true, has_reaction: true }],
+                boards: vec!["Merged".into()],
+                ..MergeRequest::default()
+            }],
+            deeds: vec![deed("start prod/a x 1"), deed("end prod/a x 1")],
+            applies: vec![apply("prod/a", "1", 0)],
+            states: [("prod/a".into(), History { versions, current: objects })].into(),
+            ..Evidence::default()
+        }
+    }
+
+    #[test]
+    fn each_kind_of_damage_breaks_its_promise() {
+        use Promise::*;
+        fn state(evidence: &mut Evidence) -> &mut History {
+            evidence.states.get_mut("prod/a").unwrap()
+        }
+        type Damage = fn(&mut Evidence);
+        let damages: [(Promise, Damage); 16] = [
+            (NoCommandLost, |it| it.merge_requests[0].commands[0].is_decided = false),
+            (NoCommandLost, |it| it.merge_requests[0].commands[0].has_reaction = false),
+            (AppliedOnce, |it| it.deeds.push(deed("start prod/a x 1"))),
+            (AppliedOnce, |it| it.applies.push(apply("prod/a", "1", 20))),
+            (OneWriter, |it| it.deeds.push(deed("state-clash prod/a x 2"))),
+            (OneWriter, |it| it.applies.extend([apply("dev/a", "2", 20), apply("dev/a", "3", 25)])),
+            (ProductionAlone, |it| it.deeds.push(deed("production-clash prod/b x 2"))),
+            (ProductionAlone, |it| it.applies.push(apply("prod/b", "2", 5))),
+            (NoStateLost, |it| _ = state(it).versions.remove(0)),
+            (NoStateLost, |it| state(it).versions[0].objects = None),
+            (NoStateLost, |it| {
+                state(it).versions[0].objects = Some([("x".into(), "other".into())].into())
+            }),
+            (NoStateLost, |it| it.deeds.push(deed("end prod/a y 1"))),
+            (AllAnswered, |it| it.merge_requests[0].boards.push("Merged".into())),
+            (AllAnswered, |it| it.deeds.truncate(1)),
+            (AllAnswered, |it| it.left_over = 1),
+            (LossNoticed, |it| it.longest_silence = Duration::from_secs(31)),
+        ];
+        assert!(check(&sound()).is_empty());
+        for (index, (promise, damage)) in damages.into_iter().enumerate() {
+            let mut evidence = sound();
+            damage(&mut evidence);
+            let breaches = check(&evidence);
+            assert!(
+                !breaches.is_empty() && breaches.iter().all(|it| it.0 == promise),
+                "{index}: {breaches:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The fault test: two servers, three workers and six people, under faults that a seed chooses.
+//! Afterwards a checker reads the history, the forge and what the applies really did.
+
+mod checker;
+mod cluster;
+mod evidence;
+mod faults;
+mod people;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use self::checker::{Promise, check};
+use self::cluster::Cluster;
+use self::people::People;
+use crate::harness::*;
+
+/// For the people to finish, once the faults have ended.
+const TIME_TO_RECOVER: Duration = Duration::from_secs(420);
+
+async fn storm(seed: u64, faults: usize) {
+    let cluster = Cluster::start(seed).await;
+    let (people, is_over) = (People::new(&cluster.rig, seed), Cell::new(false));
+    let weather = async {
+        let noticed_after = faults::lose_a_worker_in_an_apply(&cluster).await;
+        faults::rage(&cluster, seed, faults).await;
+        is_over.set(true);
+        noticed_after
+    };
+    let recovery = async {
+        until_calm(&is_over).await;
+        tokio::time::sleep(TIME_TO_RECOVER).await;
+    };
+    let work = async {
+        tokio::select! {
+            () = people.work_until(&is_over) => cluster.rig.settle().await,
+            () = recovery => {}
+            () = cluster.watch_leases() => {}
+        }
+    };
+    let (noticed_after, ()) = tokio::join!(weather, work);
+    let evidence = evidence::gather(&cluster, &people).await;
+    let breaches = check(&evidence);
+    assert!(
+        breaches.is_empty(),
+        "seed {seed}:\n{}",
+        Vec::from_iter(breaches.iter().map(|it| format!("{it:?}\n"))).concat()
+    );
+    assert!(evidence.merge_requests.len() >= people::COUNT && !evidence.deeds.is_empty());
+    println!(
+        "seed {seed}: {faults} faults; {}; first lost worker noticed in {noticed_after:.1?}",
+        evidence.summary()
+    );
+}
+
+async fn until_calm(is_over: &Cell<bool>) {
+    while !is_over.get() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_short_storm_breaks_no_promise() {
+    storm(0, 15).await;
+}
+
+macro_rules! long_storms {
+    ($($name:ident $seed:literal),+) => {$(
+        #[tokio::test]
+        #[ignore = "takes minutes: scripts/test --all"]
+        async fn $name() {
+            storm($seed, 100).await;
+        }
+    )+};
+}
+
+long_storms!(seed_1 1, seed_2 2, seed_3 3, seed_4 4, seed_5 5, seed_6 6, seed_7 7, seed_8 8, seed_9 9, seed_10 10);
+
+/// The binary is the real one. Its guards are in the database, so triggers can take them out.
+const WITHOUT_GUARDS: &str = "
+    create function unguarded() returns trigger language plpgsql
+        as 'begin new.begun_at = null; new.line_id = null; return new; end';
+    create trigger unguarded before insert or update on runs for each row execute function unguarded();
+    create function dropped() returns trigger language plpgsql as 'begin return null; end';
+    create trigger dropped before insert or update on production_lines for each row execute function dropped()";
+
+#[tokio::test]
+async fn the_checker_fails_without_the_record_of_a_begun_apply_and_without_the_production_line() {
+    let cluster = Cluster::start(1).await;
+    sqlx::raw_sql(WITHOUT_GUARDS).execute(&cluster.rig.db).await.unwrap();
+    let (people, is_over) = (People::new(&cluster.rig, 1), Cell::new(false));
+    let caught = async {
+        until("two applies in production", async || {
+            cluster.rig.noted(people::LEDGER).matches("start prod/").count() > 1
+        })
+        .await;
+        faults::lose_a_worker_in_an_apply(&cluster).await;
+        eventually("the checker to fail", async || {
+            let breaches = check(&evidence::gather(&cluster, &people).await);
+            let is_broken = |promise| breaches.iter().any(|breach| breach.0 == promise);
+            let is_caught = is_broken(Promise::AppliedOnce) && is_broken(Promise::ProductionAlone);
+            is_caught.then_some(()).ok_or(format!("{breaches:?}"))
+        })
+        .await;
+    };
+    tokio::select! {
+        () = people.work_until(&is_over) => unreachable!("nothing tells them to stop"),
+        () = caught => {}
+    }
+}
