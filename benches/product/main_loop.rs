@@ -27,7 +27,7 @@ resource "null_resource" "server" {
 "#;
 
 /// With nothing to refresh, it calls no endpoint.
-const AWS: &str = r#"
+pub const AWS: &str = r#"
 provider "aws" {
   region                      = "us-east-1"
   access_key                  = "none"

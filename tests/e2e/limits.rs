@@ -90,7 +90,7 @@ fn the_limits_of_a_config() {
         ))
     });
     try_limit(check, [4_096, 900_000], "4096 bytes", |size| {
-        config(format!("projects:\n- {{dir: a, var_files: [{}]}}", "x".repeat(size)))
+        config(format!("projects:\n- {{dir: a, name: {}}}", "x".repeat(size)))
     });
     try_limit(&["check", "--repo-config", "repos.yaml"], [MB, 100 * MB], "limit of 1 MB", |size| {
         one("repos.yaml", comments(size))
@@ -129,10 +129,11 @@ fn the_limits_of_a_repository() {
         let files = ["a", "b"]
             .into_iter()
             .flat_map(|side| (0..half).map(move |n| (format!("{side}{n}/main.tf"), String::new())));
+        let first = Vec::from_iter((0..half).map(|n| format!("a{n}"))).join(",");
         files
             .chain(one(
                 "sluice.yaml",
-                "projects:\n- {dir: 'a*'}\n- {dir: 'b*', depends_on: ['a*']}\n",
+                format!("projects:\n- {{dir: 'a*'}}\n- {{dir: 'b*', depends_on: [{first}]}}\n"),
             ))
             .collect()
     });
@@ -165,10 +166,11 @@ fn the_limits_of_the_language() {
         .concat()
     });
     try_limit(console, [1_000, 1_000_000], "1024", |levels| {
-        let template = "${n == 0 ? \"\" : templatefile(\"t\", { n = n - 1 })}";
+        let template =
+            "%{ for _ in range(min(n, 1)) }${templatefile(\"t\", { n = n - 1 })}%{ endfor }";
         [one("t", template), typed(format!("templatefile(\"t\", {{ n = {levels} }})"))].concat()
     });
-    try_limit(console, [3, 1_000], "regular expression", |copies| {
+    try_limit(console, [2, 1_000], "pattern is too large", |copies| {
         typed(format!("length(regexall(\"{}\", \"x\"))", r"\\pL{1000}".repeat(copies)))
     });
     try_limit(&["engine", "plan"], [64, 1_000], "64 deep", |levels| {

@@ -12,7 +12,7 @@ const TARGET: f64 = 12.0;
 
 /// Each five changes are a database re-keyed to `for_each`, a shifted instance, a changed shape and
 /// a change that undoes drift.
-fn plan(changes: usize) -> Plan {
+fn plan(changes: usize) -> String {
     let change = |address: String, action: &str, before: Value, after: Value| {
         let kind = address.split('.').next();
         json!({"address": address, "mode": "managed", "type": kind, "change": {"actions": [action], "before": before, "after": after}})
@@ -47,10 +47,11 @@ fn plan(changes: usize) -> Plan {
         ));
     }
     let plan = json!({"format_version": "1.2", "terraform_version": "1.11.5", "planned_values": {}, "resource_changes": planned, "resource_drift": drift});
-    Plan::parse(plan.to_string().as_bytes()).expect("it is a plan")
+    plan.to_string()
 }
 
-fn review(plan: &Plan, previous: &Review) -> (Duration, Review) {
+/// The times are from the JSON on, as on a worker, and for the findings alone.
+fn review(json: &str, previous: &Review) -> ([Duration; 2], Review) {
     let protection =
         Protection { patterns: ["aws_instance.*".to_owned()].into(), covers_data: true };
     let background = Background {
@@ -58,9 +59,11 @@ fn review(plan: &Plan, previous: &Review) -> (Duration, Review) {
         previous: Some(previous.fingerprints.clone()),
         ..Background::default()
     };
-    let (masker, started) = (plan.secrets().masker(), Instant::now());
+    let started = Instant::now();
+    let plan = Plan::parse(json.as_bytes()).expect("it is a plan");
+    let (masker, read) = (plan.secrets().masker(), Instant::now());
     let review = plan.review(&masker, background);
-    (started.elapsed(), review)
+    ([started.elapsed(), read.elapsed()], review)
 }
 
 fn main() -> ExitCode {
@@ -73,14 +76,18 @@ fn main() -> ExitCode {
     // In turns, so that a busy moment slows both.
     let rounds =
         Vec::from_iter((0..ROUNDS).map(|_| [0, 1].map(|at| review(&plans[at], &previous[at]).0)));
-    let [small, large] = [0, 1].map(|at| {
-        let mut times = Vec::from_iter(rounds.iter().map(|round| round[at]));
-        times.sort();
-        times[ROUNDS / 2]
+    let [ratio, _] = [(0, "from the JSON"), (1, "the findings alone")].map(|(part, name)| {
+        let [small, large] = [0, 1].map(|at| {
+            let mut times = Vec::from_iter(rounds.iter().map(|round| round[at][part]));
+            times.sort();
+            times[ROUNDS / 2]
+        });
+        let ratio = large.div_duration_f64(small);
+        println!(
+            "review, {name}: 1,000 changes in {small:.1?}, 10,000 in {large:.1?}: {ratio:.1} times"
+        );
+        ratio
     });
-    let ratio = large.div_duration_f64(small);
-    println!(
-        "review: 1,000 changes in {small:.1?}, 10,000 in {large:.1?}: {ratio:.1} times (target: at most {TARGET})"
-    );
+    println!("target, from the JSON: at most {TARGET}");
     if ratio <= TARGET { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

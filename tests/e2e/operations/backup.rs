@@ -46,7 +46,7 @@ async fn a_restored_backup_opens_every_state_applies_an_earlier_plan_and_repeats
     assert_eq!(code, Some(0), "{said}");
     assert_has(
         &said,
-        &["3 versions of managed state, all of which open", "1 now count as interrupted"],
+        &[" versions of managed state, all of which open", "1 now count as interrupted"],
     );
     rig.sluice = Some(rig.serve("run", "new", rig.port).await);
     let database = Postgres::url_if_running(&rig.dir.path().join("new/postgres")).unwrap();

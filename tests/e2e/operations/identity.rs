@@ -39,7 +39,7 @@ async fn a_runs_token_verifies_from_the_published_keys_and_says_only_what_is_tru
     let setup = Setup::new()
         .await
         .env("SLUICE_OIDC_AUDIENCES", format!("aws, azure, gcp={GOOGLE}, vault=v"));
-    let config = "projects:\n  - {name: db, dir: prod/db, cross_check: never}\n";
+    let config = "projects:\n  - {name: db, dir: prod/db, cross_check: false}\n";
     let rig = setup.file("prod/db/main.tf", "").file("sluice.yaml", config).start().await;
     let in_plan = [
         keep("plan", "AWS_WEB_IDENTITY_TOKEN_FILE"),

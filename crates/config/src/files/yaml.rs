@@ -188,6 +188,9 @@ fn explain(error: &Error) -> Problem {
         Error::SerdeMissingField { field, .. } => {
             Problem::new(format!("this entry has no {field:?}"), "Add it.")
         }
+        Error::InvalidScalar { ty: "boolean", .. } | Error::InvalidBooleanStrict { .. } => {
+            Problem::new("this value is neither true nor false", "Write true or false.")
+        }
         Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => Problem::new(
             format!(
                 "with its aliases expanded, this file is over the limit of {NODES} values, \
