@@ -139,7 +139,8 @@ async fn make_safe(database: &Database) -> anyhow::Result<()> {
     println!(
         "Restored, with {} of managed state, all of which open.\n\
          Of the applies that were on their way, {} now count as interrupted and {} as cancelled.\n\
-         Commands from before now are not carried out. Sluice knows nothing of what was applied after the backup.",
+         Commands from before now are not carried out. Sluice knows nothing of what was applied after the backup.\n\
+         If you have since revoked a token, frozen a repository or rotated the signing key, do so again.",
         count(versions as usize, "version"),
         fenced.interrupted,
         fenced.cancelled

@@ -3,9 +3,6 @@ name: sluice
 
 x-image: &image
   image: sluice
-  build:
-    context: ../..
-    dockerfile: deploy/Dockerfile
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -25,6 +22,7 @@ services:
 
   server:
     <<: *image
+    build: {context: ../.., dockerfile: deploy/Dockerfile}
     command: [sluice, server]
     env_file: server.env
     environment:
@@ -40,6 +38,8 @@ services:
 
   worker:
     <<: *image
+    # The server's build makes it.
+    pull_policy: never
     command: [sluice, worker]
     env_file:
       - {path: worker.env, required: false}

@@ -28,7 +28,10 @@ pub fn is_admin_token(app: &App, given: &str) -> bool {
 }
 
 pub fn check_pool(app: &App, headers: &HeaderMap, pool: &str) -> HttpResult<()> {
-    let given = bearer(headers).unwrap_or_default();
+    check_pool_token(app, bearer(headers).unwrap_or_default(), pool)
+}
+
+pub fn check_pool_token(app: &App, given: &str, pool: &str) -> HttpResult<()> {
     if app
         .settings
         .pool_tokens

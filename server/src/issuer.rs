@@ -15,7 +15,7 @@ use sluice_model::identity::{LIFETIME, Token};
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use crate::auth::{Worker, check_live};
+use crate::auth::{Worker, check_live, check_pool_token};
 use crate::{App, HttpError, HttpResult, Routes};
 
 const KEYS: &str = "/.well-known/jwks.json";
@@ -120,16 +120,19 @@ async fn keys(State(app): State<Arc<App>>) -> HttpResult<Json<Value>> {
     Ok(Json(json!({"keys": [SigningKey::load(&app).await?.public()]})))
 }
 
-/// The worker names nothing: all that a token says comes from the stored run.
+/// The worker names nothing: all that a token says comes from the stored run. It shows its pool's
+/// token too, since an interrupted run's own never expires, and nobody could take it back.
 async fn issue(
     State(app): State<Arc<App>>,
     Worker(attempt): Worker,
+    pool_token: String,
 ) -> HttpResult<Json<Vec<Token>>> {
     check_live(&attempt)?;
     let (issuer, task) = (issuer(&app)?, &attempt.task);
     let found = task.project().zip(app.store.standing(&attempt).await?);
     let (on, standing) =
         found.ok_or_else(|| HttpError::forbidden("only a project's run has an identity"))?;
+    check_pool_token(&app, &pool_token, &standing.pool)?;
     let (key, repo) = (SigningKey::load(&app).await?, app.store.repo_of(&attempt).await?);
     let (now, project) = (app.store.now().await?.timestamp(), &on.project.id.name);
     let mut tokens = Vec::new();

@@ -95,7 +95,10 @@ pub async fn ask_forge(
     };
     let applies: Vec<_> = orders.iter_mut().filter(is_apply).collect();
     let talk = turn.conversation.as_ref();
-    let merged_at = mr.merged_at.filter(|_| talk.is_some_and(Conversation::awaits_merge));
+    // A merge from before a restore may have started its applies already.
+    let is_new = |at: &Time| turn.repo.restored_at.is_none_or(|restored| *at >= restored);
+    let merged_at =
+        mr.merged_at.filter(|at| is_new(at) && talk.is_some_and(Conversation::awaits_merge));
     let is_patient = talk.is_none_or(|talk| talk.requires(Requirement::Mergeable));
     let ask = async |is_for_plan| {
         let own = OwnStatuses { name: rules.habits.status_name(), is_for_plan };

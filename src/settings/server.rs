@@ -82,7 +82,7 @@ pub struct ServerArgs {
     /// Names the commit statuses in place of `sluice`, and gives each project its own
     #[arg(long, env = "SLUICE_STATUS_NAME", value_name = "NAME", value_parser = status_name)]
     status_name: Option<String>,
-    /// Opens /api/plan and /api/locks
+    /// The secret for Atlantis's /api/plan, /api/apply and /api/locks
     #[arg(long, env = "SLUICE_API_SECRET", value_name = "SECRET", value_parser = secret)]
     #[arg(hide_env_values = true)]
     api_secret: Option<SecretString>,

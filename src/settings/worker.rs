@@ -77,7 +77,7 @@ struct EngineArgs {
     /// OpenPGP keys to trust for downloads, in place of the publishers'
     #[arg(long, env = "SLUICE_ENGINE_SIGNING_KEYS", value_name = "FILE")]
     engine_signing_keys: Option<PathBuf>,
-    /// For a project that names none: opentofu or terraform
+    /// For a project that names none: embedded, opentofu or terraform
     #[arg(long, env = "SLUICE_DEFAULT_ENGINE", value_name = "ENGINE", value_parser = engine)]
     default_engine: Option<Engine>,
     /// The default engine's version

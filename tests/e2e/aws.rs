@@ -47,6 +47,7 @@ async fn plans_and_applies_with(engine: &str, shown: &str, registry: &str) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn the_aws_provider_plans_and_applies_under_terraform() {
     plans_and_applies_with(
         "terraform\n    engine_version: 1.5.7",

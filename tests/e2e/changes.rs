@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 on_every_forge!(
+    mostly_on_fakes:
     a_changed_module_plans_its_callers_and_a_moved_file_both_sides,
     a_force_push_drops_a_plan_and_its_unused_lock,
     the_only_change_among_3500_files_is_found,

@@ -2,10 +2,11 @@
 
 use crate::harness::*;
 
+on_every_forge!(a_deleted_comment_is_written_again,);
 on_every_forge!(
+    mostly_on_fakes:
     rule_9_nothing_from_a_plan_or_a_name_becomes_markup_or_a_command,
     a_huge_plan_is_cut_to_fit_and_keeps_its_summary,
-    a_deleted_comment_is_written_again,
 );
 
 /// The Markdown outside code blocks and code spans.
@@ -170,6 +171,7 @@ async fn a_gitlab_status_ends_in_the_pipeline_where_it_began() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn two_hundred_projects_fit_in_one_comment_on_github() {
     let rig = Setup::on(Flavor::Github).await.env("SLUICE_SLOTS", "2").start().await;
     let dirs: Vec<_> =

@@ -4,15 +4,15 @@ use serde_json::json;
 
 use crate::harness::*;
 
+on_every_forge!(from_open_to_merged, polling_finds_what_no_webhook_told,);
 on_every_forge!(
-    from_open_to_merged,
+    mostly_on_fakes:
     every_command_gets_an_answer_and_prose_gets_none,
     a_push_supersedes_a_running_plan_and_cancel_stops_one,
     only_a_change_of_head_target_or_draft_plans_again,
     a_draft_plans_on_request_and_closing_frees_its_locks,
     selectors_narrow_a_command_and_arguments_stay_literal,
     a_config_error_names_file_line_and_fix,
-    polling_finds_what_no_webhook_told,
 );
 
 async fn from_open_to_merged(flavor: Flavor) {

@@ -5,8 +5,11 @@ use crate::harness::*;
 on_every_forge!(
     an_approval_counts_only_from_another_writer_and_for_the_current_head,
     mergeable_overlooks_only_our_own_status_and_automerge_follows_the_apply,
-    undiverged_wants_a_branch_that_is_up_to_date_for_the_project,
     rule_7_only_writers_command_and_forks_do_not_run,
+);
+on_every_forge!(
+    mostly_on_fakes:
+    undiverged_wants_a_branch_that_is_up_to_date_for_the_project,
     rule_7_an_allowed_fork_runs_only_the_head_that_a_writer_asked_for,
 );
 
@@ -257,7 +260,7 @@ async fn rule_6_a_gate_added_after_the_plan_still_holds() {
     rig.forge.fake().drop_webhooks(false);
     assert_has(
         &mr.command("apply").await,
-        &["was not applied", "`sluice.yaml` changed on the default branch"],
+        &["was not applied", "the repository's config changed on the default branch"],
     );
     assert_has(&mr.answer(WRITER, "apply").await, &["must be `approved`"]);
     assert_eq!(rig.noted("applied"), "");

@@ -93,7 +93,7 @@ fn the_limits_of_a_config() {
         config(format!("projects:\n- {{dir: a, name: {}}}", "x".repeat(size)))
     });
     try_limit(&["check", "--repo-config", "repos.yaml"], [MB, 100 * MB], "limit of 1 MB", |size| {
-        one("repos.yaml", comments(size))
+        one("repos.yaml", comments(size - 1024) + "repos: []")
     });
     try_limit(
         &["check", "--repo-config", "repos.yaml"],
@@ -192,7 +192,7 @@ fn the_limits_of_the_language() {
 }
 
 #[test]
-#[ignore = "takes minutes: scripts/test --all"]
+#[ignore = "takes long: scripts/test --all"]
 fn the_limit_of_a_count() {
     try_limit(&["engine", "plan"], [100_000, 1_000_000_000], "100000.", |count| {
         one("main.tf", format!("resource \"terraform_data\" \"a\" {{\n count = {count}\n}}\n"))
@@ -258,7 +258,7 @@ async fn the_limits_of_a_server() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes: scripts/test --all"]
+#[ignore = "takes long: scripts/test --all"]
 async fn the_limits_of_a_run() {
     let rig = Setup::new().await.start().await;
     cap(rig.sluice.as_ref().unwrap(), 3_000);

@@ -2,7 +2,10 @@
 
 use crate::harness::*;
 
-on_every_forge!(a_rival_waits_in_line_and_is_planned_on_top_of_the_merge);
+on_every_forge!(
+    mostly_on_fakes:
+    a_rival_waits_in_line_and_is_planned_on_top_of_the_merge,
+);
 
 async fn a_rival_waits_in_line_and_is_planned_on_top_of_the_merge(flavor: Flavor) {
     let rig = Setup::on(flavor).await.file("app/main.tf", "").start().await;

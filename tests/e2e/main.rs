@@ -3,13 +3,18 @@
 //!
 //! A name that starts with `rule_N` tries to break that safety rule of `docs/architecture.md`.
 
-/// Runs each named `async fn(Flavor)` on every forge.
+/// Runs each named `async fn(Flavor)` on every forge. Gitea takes three times as long as a fake, so
+/// those after `mostly_on_fakes:` meet it only in `scripts/test --all`.
 macro_rules! on_every_forge {
-    ($($test:ident),+ $(,)?) => {$(
+    (mostly_on_fakes: $($test:ident),+ $(,)?) => {
+        on_every_forge!($(#[ignore = "takes long: scripts/test --all"] $test),+);
+    };
+    ($($(#[$on_gitea:meta])* $test:ident),+ $(,)?) => {$(
         mod $test {
             use sluice_test_forges::Flavor;
 
             #[tokio::test]
+            $(#[$on_gitea])*
             async fn gitea() {
                 super::$test(Flavor::Gitea).await;
             }

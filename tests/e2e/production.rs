@@ -5,7 +5,10 @@ use sluice_local::free_port;
 
 use crate::harness::*;
 
-on_every_forge!(the_merge_applies_a_project_that_waits_for_it);
+on_every_forge!(
+    mostly_on_fakes:
+    the_merge_applies_a_project_that_waits_for_it,
+);
 
 #[tokio::test]
 async fn one_apply_walks_the_stages_and_readers_wait_for_a_new_one() {

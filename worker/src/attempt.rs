@@ -111,16 +111,17 @@ impl Attempt {
     }
 
     async fn work_and_report(&self) {
+        let pool_token = &self.worker.settings.pool_token;
         let work = async {
             if self.assignment.has_identity {
-                self.identity.renew(&self.client).await?;
+                self.identity.renew(&self.client, pool_token).await?;
             }
             jobs::run(self).await
         };
         let outcome = tokio::select! {
             ended = work => self.worker.blame_disk(ended.unwrap_or_else(|Setback(outcome)| *outcome)),
             () = self.log.stream_to(&self.client) => return,
-            () = self.identity.keep_fresh(&self.client) => return,
+            () = self.identity.keep_fresh(&self.client, pool_token) => return,
         };
         Span::current().record("status", tracing::field::debug(outcome.status()));
         self.log.outcome(&outcome);

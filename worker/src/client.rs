@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, StatusCode};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sluice_model::identity::Token;
@@ -227,8 +227,9 @@ impl RunClient {
         insist(request).await.map(drop)
     }
 
-    pub async fn identity(&self) -> Result<Vec<Token>> {
-        decode(&self.send(Method::POST, "identity", Bytes::new()).await?)
+    pub async fn identity(&self, pool_token: &SecretString) -> Result<Vec<Token>> {
+        let proof = pool_token.expose_secret().to_owned();
+        decode(&self.send(Method::POST, "identity", proof.into()).await?)
     }
 
     async fn put_json(&self, path: &str, value: &impl Serialize) -> Result<()> {

@@ -69,17 +69,33 @@ impl Worker {
     }
 
     async fn sweep(&self, keep: Duration) {
-        let longest_run =
-            self.settings.apply_timeout.max(self.settings.plan_timeout).saturating_mul(2);
+        let keep = keep.max(oldest_run(&self.home));
         let (git, tools) = (self.home.join("git"), self.toolchain.cache_shelves());
         let shelves = [(git, 1)].into_iter().chain(tools);
         let sweep = move || {
-            shelves
-                .map(|(shelf, depth)| sluice_toolchain::sweep(&shelf, depth, keep.max(longest_run)))
-                .sum()
+            shelves.map(|(shelf, depth)| sluice_toolchain::sweep(&shelf, depth, keep)).sum()
         };
         if let Ok(entries @ 1usize..) = tokio::task::spawn_blocking(sweep).await {
             tracing::info!(entries, "removed what was not used from the caches");
         }
     }
+}
+
+/// The age of the oldest run under way, on any worker that shares the directory.
+fn oldest_run(home: &Path) -> Duration {
+    let age = |run: std::fs::DirEntry| {
+        let facts = run.metadata().ok()?;
+        // A file's time lags the clock a little.
+        Some(
+            facts.created().or_else(|_| facts.modified()).ok()?.elapsed().ok()?
+                + Duration::from_secs(2),
+        )
+    };
+    std::fs::read_dir(home.join("runs"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(age)
+        .max()
+        .unwrap_or_default()
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use secrecy::SecretString;
 use serde_json::json;
 use sluice_model::identity::{Audience, LIFETIME, Token};
 use sluice_model::run::Rights;
@@ -40,17 +41,17 @@ impl Identity {
         self.issued.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn renew(&self, client: &RunClient) -> Result<()> {
-        let tokens = client.identity().await?;
+    pub async fn renew(&self, client: &RunClient, pool_token: &SecretString) -> Result<()> {
+        let tokens = client.identity(pool_token).await?;
         self.issued().extend_from_slice(&tokens);
         Ok(tokens.iter().try_for_each(|token| self.write(token))?)
     }
 
     /// Never ends. An apply goes on without a renewal for as long as its cloud session lasts.
-    pub async fn keep_fresh(&self, client: &RunClient) {
+    pub async fn keep_fresh(&self, client: &RunClient, pool_token: &SecretString) {
         loop {
             tokio::time::sleep(LIFETIME / 5).await;
-            if !self.issued().is_empty() && self.renew(client).await.is_err() {
+            if !self.issued().is_empty() && self.renew(client, pool_token).await.is_err() {
                 tracing::warn!("cannot renew the run's identity tokens");
             }
         }

@@ -65,6 +65,8 @@ pub struct Surveyed<'t> {
     /// Its place among the `projects` of `sluice.yaml`, unless it is discovered.
     pub entry: Option<usize>,
     pub has_when_modified: bool,
+    /// Its own, or that of a Terragrunt unit.
+    pub has_workflow: bool,
     /// Its directory, then that of each local module that it calls at any depth.
     pub modules: Vec<&'t str>,
     pub calls_modules: bool,
@@ -116,6 +118,7 @@ impl<'t> Survey<'t> {
                 version_line: project.settings.version.as_ref().and_then(|version| version.line),
                 entry: project.entry,
                 has_when_modified: project.when_modified.is_some(),
+                has_workflow: project.workflow.is_some(),
                 calls_modules: modules.iter().any(|(_, module)| module.calls_modules()),
                 modules: modules.into_iter().map(|(dir, _)| dir).collect(),
                 needs: node

@@ -62,10 +62,10 @@ impl Standing {
     /// From the general to the particular, since trust policies match by prefix.
     pub fn subject(&self, repo: &str, project: &str, rights: Rights) -> String {
         let stage = self.stage.as_deref().unwrap_or_default();
-        let [repo, stage, project] =
-            [repo, stage, project].map(|it| it.replace('%', "%25").replace(':', "%3A"));
+        let [repo, pool, stage, project] =
+            [repo, &self.pool, stage, project].map(|it| it.replace('%', "%25").replace(':', "%3A"));
         let key = if self.is_merged { "project" } else { "new_project" };
-        format!("repo:{repo}:stage:{stage}:phase:{}:{key}:{project}", rights.as_str())
+        format!("repo:{repo}:pool:{pool}:stage:{stage}:phase:{}:{key}:{project}", rights.as_str())
     }
 }
 
@@ -75,11 +75,10 @@ mod tests {
 
     #[test]
     fn no_name_can_pass_for_another_part_of_the_subject() {
-        let new =
-            Standing { merge_request: None, pool: String::new(), is_merged: false, stage: None };
+        let new = Standing { merge_request: None, pool: "p".into(), is_merged: false, stage: None };
         assert_eq!(
             new.subject("host/acme/infra", "x:phase:apply:project:db%3A", Rights::Plan),
-            "repo:host/acme/infra:stage::phase:plan:new_project:x%3Aphase%3Aapply%3Aproject%3Adb%253A"
+            "repo:host/acme/infra:pool:p:stage::phase:plan:new_project:x%3Aphase%3Aapply%3Aproject%3Adb%253A"
         );
     }
 

@@ -1,6 +1,7 @@
 //! The key that signs runs' identities, and what the database can vouch for of a run.
 
 use sluice_model::identity::Standing;
+use sluice_model::run::Task;
 use sluice_model::state::StateKey;
 
 use crate::codec::digest;
@@ -46,7 +47,9 @@ impl Store {
             "select m.number, r.pool, p.id is not null, case when p.id is null then r.stage else p.stage end
              from runs r join merge_requests m on m.id = r.mr_id
              left join projects p on p.repo_id = r.repo_id and p.name_digest = $2 and p.on_default_branch
-                 and (p.dir, p.workspace) = ($3, $4) and (p.state_id = $5 or not $6)
+                 and (p.dir, p.workspace) = ($3, $4) and (not $6 or p.state_id = $5 or exists (
+                     select from states where id = $5 and (owner_repo, owner_project) = (p.repo_id, p.name)
+                 ))
              where r.id = $1",
         )
         .bind(attempt.run)
@@ -59,6 +62,10 @@ impl Store {
         .fetch_one(&self.pool)
         .await?;
         let merge_request = u64::try_from(merge_request).ok().filter(|number| *number > 0);
+        // The catalog has not seen the merge that such an apply follows.
+        let refs = attempt.task.refs();
+        let follows_merge = matches!(&attempt.task, Task::Apply(task) if task.is_merged);
+        let is_merged = is_merged || (follows_merge && refs.target_branch == refs.default_branch);
         Ok(Some(Standing { merge_request, pool, is_merged, stage }))
     }
 }

@@ -3,6 +3,7 @@
 //! The world went on after the backup. Whatever was about to be applied then may have been.
 
 use futures::TryStreamExt;
+use sluice_conversation::News;
 use sluice_model::run::RunStatus;
 use uuid::Uuid;
 
@@ -37,6 +38,11 @@ impl Store {
     /// Ends each apply that was on its way, and voids every command until now.
     pub async fn fence(&self) -> Result<Fenced> {
         let mut tx = self.pool.begin().await?;
+        let live = "select id from merge_requests
+             where is_open or id in (select mr_id from locks union select mr_id from inbox where event is not null)";
+        for mr in sqlx::query_scalar(live).fetch_all(&mut *tx).await? {
+            inbox::post(&mut *tx, mr, &Event::News(News::Restored)).await?;
+        }
         // The token stays good, so that a worker which still has the result can deliver it.
         let interrupted: Vec<(Uuid, Uuid)> = sqlx::query_as(
             "update runs set status = 'interrupted', begun_at = coalesce(begun_at, now()), finished_at = now()

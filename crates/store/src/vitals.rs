@@ -63,13 +63,14 @@ pub struct WebhookFacts {
 }
 
 impl Store {
+    /// A line is searched as text, since Postgres cannot take apart JSON that holds a NUL.
     pub async fn backlog(&self) -> Result<Backlog> {
         Ok(sqlx::query_as(
             "select count(*) as inbox, coalesce(extract(epoch from now() - min(received_at)), 0)::float8 as inbox_seconds,
                  (select count(*) from outbox) as outbox,
                  (select id from outbox order by id limit 1) as oldest_message,
                  (select count(*) from locks) as locks,
-                 (select count(*) from production_lines where json_array_length(line -> 'stops') > 0) as stopped_lines,
+                 (select count(*) from production_lines where line::text like '%\"stops\":[{%') as stopped_lines,
                  array(select forge from forge_pauses where until > now()) as paused_forges, now()
              from inbox where event is not null",
         )

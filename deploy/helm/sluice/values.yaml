@@ -25,6 +25,8 @@ server:
 # What each pool gets unless it says otherwise.
 worker:
   replicas: 2
+  # In place of image.tag, to upgrade the workers ahead of the servers.
+  tag: ""
   # A Secret whose keys become variables: the pool's token, and whatever runs may see.
   secret: sluice-worker
   env: {}

@@ -155,6 +155,7 @@ async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn every_page_passes_axe_in_light_dark_and_narrow() {
     let rig = Setup::with(TestForge::gitea("acme").await).prepare().await;
     let _server = rig.serve("server", "server", rig.port).await;

@@ -64,7 +64,7 @@ fn helm_accepts_the_chart_and_renders_each_pool() {
         "repoAllowlist": ["example.test/acme/*", "!*/old"],
         "repoConfig": {"repos": [{"id": "*", "apply_requirements": ["approved"]}]},
         "ingress": {"enabled": true, "tlsSecret": "tls"},
-        "pools": {"prod": {"replicas": 1, "secret": "prod-pool", "env": {"SLUICE_SLOTS": 2}}},
+        "pools": {"prod": {"replicas": 1, "tag": "next", "secret": "prod-pool", "env": {"SLUICE_SLOTS": 2}}},
     });
     let file = dir.path().join("values.json");
     std::fs::write(&file, values.to_string()).unwrap();
@@ -79,6 +79,7 @@ fn helm_accepts_the_chart_and_renders_each_pool() {
             "name: ci-worker-default",
             "name: ci-worker-prod",
             "kind: Ingress",
+            "sluice:next\"",
             "host: \"sluice.example.test\"",
         ],
     );

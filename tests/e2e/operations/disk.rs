@@ -35,6 +35,14 @@ async fn a_full_disk_fails_the_run_with_the_cause_and_the_worker_recovers() {
     assert_has(&mr.command("apply").await, &[FULL]);
     assert_eq!(rig.noted("applied"), "");
 
+    // A repository that fits, but stays in the cache and leaves too little room for any other's apply.
+    let large = rig.forge.create_repo("large", &[("README.md", "")]).await;
+    large.set_webhook(Some(&format!("{}/events/gitlab", rig.url()))).await;
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(26_000_000).collect();
+    large.push("noise", &[write("noise", noise)]).await;
+    large.open("noise").await;
+    until("the cache to be emptied", async || worker.log().contains("from the caches")).await;
+
     mr.push(&[write("app/main.tf", counted("app"))]).await;
     mr.board("ready to apply").await;
     assert_has(&mr.command("apply").await, &["Applied 1 project"]);

@@ -59,7 +59,7 @@ async fn a_runs_token_verifies_from_the_published_keys_and_says_only_what_is_tru
 
     let (issuer, repo) = (rig.url(), format!("127.0.0.1/{}", rig.repo.path()));
     let plan = verify(&issuer, &rig.noted("plan"), "sts.amazonaws.com").await.unwrap();
-    assert_eq!(plan["sub"], format!("repo:{repo}:stage:prod:phase:plan:project:db"));
+    assert_eq!(plan["sub"], format!("repo:{repo}:pool:default:stage:prod:phase:plan:project:db"));
     assert_eq!(plan["exp"].as_i64().unwrap() - plan["iat"].as_i64().unwrap(), 900);
     let apply = verify(&issuer, &rig.noted("apply"), "api://AzureADTokenExchange").await.unwrap();
     let claims = ["repo", "project", "stage", "phase", "new_project", "merge_request", "commit"]
@@ -83,7 +83,10 @@ async fn a_runs_token_verifies_from_the_published_keys_and_says_only_what_is_tru
 
     // Other code under a trusted name is not that project.
     let claimed = [
-        write("sluice.yaml", "projects:\n  - {name: db, dir: dev/other}\n"),
+        write(
+            "sluice.yaml",
+            "projects:\n  - {name: db, dir: dev/other, managed_state: dev/other}\n",
+        ),
         write("dev/other/main.tf", code),
     ];
     rig.open("impostor", &claimed).await.board("ready to apply").await;

@@ -130,13 +130,14 @@ async fn a_managed_state_and_its_reader_go_through_two_keys_under_the_embedded_e
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn a_state_in_s3_and_its_reader_go_through_two_keys_under_opentofu() {
     goes_from_plaintext_to_a_key_to_a_new_key("opentofu", Some(&Moto::start().await)).await;
 }
 
 #[tokio::test]
 async fn after_a_rotation_the_new_master_key_alone_opens_everything() {
-    let mut rig = Setup::new().await.start().await;
+    let mut rig = Setup::new().await.env("SLUICE_OIDC_AUDIENCES", "vault=v").start().await;
     rig.roll_out("add", &[write("app/main.tf", thing("a", "1") + &thing("b", "2"))]).await;
     let person = Visitor::signed_in(&rig, WRITER).await;
     let repair = rig.open("repair", &[write("app/README", "")]).await;

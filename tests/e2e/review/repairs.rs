@@ -80,6 +80,7 @@ async fn a_managed_state_is_repaired_under_opentofu() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn a_state_in_s3_is_repaired_under_terraform() {
     repairs_a_state("terraform", Some(&Moto::start().await)).await;
 }
@@ -128,6 +129,7 @@ async fn a_repair_that_cannot_work_names_the_cause_and_changes_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn the_states_of_old_engines_are_repaired_too() {
     let engines = ["0.11", "0.12"]
         .map(|it| tools().join(format!("terraform-{it}/bin")).display().to_string());

@@ -31,9 +31,18 @@ async fn storm(seed: u64, faults: usize) {
         until_calm(&is_over).await;
         tokio::time::sleep(TIME_TO_RECOVER).await;
     };
+    let finish = async {
+        people.work_until(&is_over).await;
+        // The last merge may be known only to the forge so far.
+        let open = "select exists (select from merge_requests where is_open)";
+        while !matches!(sqlx::query_scalar(open).fetch_one(&cluster.rig.db).await, Ok(false)) {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        cluster.rig.settle().await;
+    };
     let work = async {
         tokio::select! {
-            () = people.work_until(&is_over) => cluster.rig.settle().await,
+            () = finish => {}
             () = recovery => {}
             () = cluster.watch_leases() => {}
         }
@@ -67,7 +76,7 @@ async fn a_short_storm_breaks_no_promise() {
 macro_rules! long_storms {
     ($($name:ident $seed:literal),+) => {$(
         #[tokio::test]
-        #[ignore = "takes minutes: scripts/test --all"]
+        #[ignore = "takes long: scripts/test --all"]
         async fn $name() {
             storm($seed, 100).await;
         }

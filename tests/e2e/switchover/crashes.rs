@@ -85,11 +85,13 @@ async fn kill_at_each_step(victim: Victim) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn killing_the_worker_at_each_step_leaves_each_project_on_one_engine() {
     kill_at_each_step(Victim::Worker).await;
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn killing_the_server_at_each_step_only_delays_a_cutover() {
     kill_at_each_step(Victim::Server).await;
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::*;
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn a_monorepo_goes_from_terraform_to_opentofu_with_every_id_and_rolls_back() {
     let moto = Moto::start().await;
     let pin = "terraform {\n  required_version = \"= 1.5.7\"\n}\n".to_owned();
@@ -250,6 +251,7 @@ async fn from_0_11_to_opentofu(moto: Option<&Moto>) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn a_reader_and_a_producer_go_from_0_11_to_opentofu_in_s3() {
     from_0_11_to_opentofu(Some(&Moto::start().await)).await;
 }

@@ -58,7 +58,7 @@ impl Turn<'_> {
         }
     }
 
-    /// It was for another commit.
+    /// It was for another commit, or from before a restore.
     pub(super) fn abandon_errand(&mut self) {
         if let Some(ErrandUnderWay { errand, .. }) = self.talk.errand.take() {
             let failure = Some(CHANGED.to_owned());

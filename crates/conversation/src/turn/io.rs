@@ -131,6 +131,8 @@ pub enum News {
     StatusRefused(String),
     /// From its own turn: a plan has requirements, so the forge must be asked.
     ChecksWanted,
+    /// The database is from a backup, so what was about to be applied may have been.
+    Restored,
 }
 
 #[derive(Clone, Debug)]

@@ -151,6 +151,10 @@ impl Turn<'_> {
             News::LocksChanged | News::ChecksWanted => {}
             News::OutputsChanged(states) => self
                 .void_readers(|entry| entry.state.as_ref().is_some_and(|it| states.contains(it))),
+            News::Restored => {
+                self.abandon_errand();
+                self.stop_the_rest();
+            }
             News::Deadlock(peer) => {
                 let peer = wording::peer(&peer, self.world.repo, self.world.forge);
                 self.reply(wording::caused_deadlock(&peer));

@@ -114,6 +114,14 @@ impl<'a, 't> Inspector<'a, 't> {
 
     fn of_route(&self, project: &Surveyed<'t>) -> Option<Blocker> {
         let (kind, problem) = match Current::of(&project.wish).release() {
+            _ if project.has_workflow && self.to.engine == Engine::Embedded => {
+                let message =
+                    "The embedded engine runs under no workflow, and not under Terragrunt.";
+                (
+                    BlockerKind::Route,
+                    Problem::new(message, "Leave this project out, or move it to OpenTofu."),
+                )
+            }
             Some(from) => (BlockerKind::Route, route(from, self.to).err()?),
             None => {
                 let problem = Problem::new(

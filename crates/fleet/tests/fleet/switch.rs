@@ -182,3 +182,11 @@ fn bad_input_changes_nothing() {
         assert_says(checkout.with(path, text).refusal(TOFU, ""), words);
     }
 }
+
+#[test]
+fn a_terragrunt_unit_does_not_move_to_the_embedded_engine() {
+    let checkout = pair().with(".opentofu-version", "1.11.5").with("dev/a/terragrunt.hcl", "");
+    let refusal =
+        checkout.try_switch("embedded@1.11.5", Selection::default(), false).unwrap_err().remove(0);
+    assert_says(refusal, "not under Terragrunt");
+}

@@ -18,7 +18,7 @@ securityContext:
 {{- end }}
 
 {{- define "sluice.container" -}}
-image: "{{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: "{{ required "set image.repository" .root.Values.image.repository }}:{{ .tag | default .root.Values.image.tag | default .root.Chart.AppVersion }}"
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

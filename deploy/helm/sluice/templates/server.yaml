@@ -34,7 +34,7 @@ spec:
             matchLabels: {{- $selector | nindent 14 }}
       containers:
         - name: server
-          {{- include "sluice.container" . | nindent 10 }}
+          {{- include "sluice.container" (dict "root" . "tag" "") | nindent 10 }}
           args: [sluice, server]
           envFrom:
             - secretRef: {name: {{ .Values.server.secret | quote }}}

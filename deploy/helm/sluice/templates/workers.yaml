@@ -33,7 +33,7 @@ spec:
       tolerations: {{ toJson $worker.tolerations }}
       containers:
         - name: worker
-          {{- include "sluice.container" $ | nindent 10 }}
+          {{- include "sluice.container" (dict "root" $ "tag" $worker.tag) | nindent 10 }}
           args: [sluice, worker]
           envFrom:
             - secretRef: {name: {{ $worker.secret | quote }}}
