@@ -51,8 +51,25 @@ fn span_of(delivery: &Delivery) -> Span {
     sluice_telemetry::caused_by(span, delivery.trace.as_deref())
 }
 
-async fn deliver(app: Arc<App>, mut delivery: Delivery) -> Result<()> {
-    let sent = send(&app, &mut delivery).await;
+/// A server that loses its connection loses its hold on the merge request. If it was slow or paused
+/// as well, another may have sent newer things meanwhile, and this message has then replaced them.
+async fn deliver(app: Arc<App>, delivery: Delivery) -> Result<()> {
+    let mr = delivery.mr;
+    let replaces = matches!(
+        delivery.message,
+        Message::Board(_) | Message::Status(_) | Message::FirstStatus(_)
+    );
+    let settled = send_and_settle(&app, delivery).await;
+    if replaces && matches!(settled, Err(sluice_store::Error::Database(_))) {
+        while app.store.doubt_forge(mr).await.is_err() && !app.shutdown.is_cancelled() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+    settled
+}
+
+async fn send_and_settle(app: &App, mut delivery: Delivery) -> Result<()> {
+    let sent = send(app, &mut delivery).await;
     let result = match &sent {
         Ok(()) => "sent",
         Err(Setback::Forge(error)) if is_hopeless(error, &delivery) => "dropped",

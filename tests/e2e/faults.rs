@@ -274,3 +274,41 @@ async fn repeated_webhooks_lost_answers_and_rate_limits_change_nothing() {
         assert_eq!(rig.noted("applied"), "app\n");
     }
 }
+
+#[tokio::test]
+async fn a_comment_that_a_cut_off_server_sends_late_does_not_stay() {
+    let mut rig = Setup::on(Flavor::Github).await.prepare().await;
+    let port = |url: &str| url::Url::parse(url).unwrap().port().unwrap();
+    let (to_forge, to_database) =
+        (Relay::to(port(&rig.forge.url())).await, Relay::to(port(&rig.database)).await);
+    let database = rig
+        .database
+        .replace(&format!(":{}/", port(&rig.database)), &format!(":{}/", to_database.port));
+    let listen = format!("127.0.0.1:{}", rig.port);
+    let env = [
+        ("SLUICE_LISTEN", &*listen),
+        ("DATABASE_URL", &database),
+        ("SLUICE_GITHUB_URL", &to_forge.url),
+    ];
+    let mut late = rig.spawn("run", "late", &env);
+    late.await_ready(rig.port).await;
+    rig.send_webhooks().await;
+    let mr = (*rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await).clone();
+    rig.follow(mr.clone()).board("ready to apply").await;
+    rig.settle().await;
+
+    to_forge.set(Trap::Delay("^PATCH "));
+    mr.comment(WRITER, "unlock").await;
+    to_forge.sprung().await;
+    to_database.cut(true);
+    rig.port = free_port().unwrap();
+    rig.start().await;
+    let mr = rig.follow(mr);
+    assert_has(&mr.command("plan").await, &["ready to apply"]);
+
+    to_forge.pass_on();
+    until("the old text to land", async || !mr.current_board().await.contains("ready to apply"))
+        .await;
+    to_database.cut(false);
+    mr.board("ready to apply").await;
+}

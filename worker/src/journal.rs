@@ -53,6 +53,13 @@ impl Journal {
         }
     }
 
+    /// Once the state is dealt with. The server would refuse it again after the outcome, which a
+    /// recovery would take for a loss.
+    pub fn conclude_with_state(&mut self, dir: &RunDir, outcome: &Outcome) {
+        self.project = None;
+        self.conclude(dir, outcome);
+    }
+
     fn save(&self, dir: &RunDir) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(dir.path())?;
         file.write_all(&serde_json::to_vec(self)?)?;

@@ -80,9 +80,9 @@ async fn enqueue_in_trace(
 pub struct Delivery {
     store: Store,
     tx: Tx,
-    mr: Uuid,
     revision: i64,
     started_at: Time,
+    pub mr: Uuid,
     pub id: Uuid,
     pub repo: RepoRecord,
     pub conversation: Conversation,
@@ -105,6 +105,19 @@ pub enum BoardComment {
 }
 
 impl Store {
+    /// Has the comment and the statuses sent again, whatever the forge is thought to hold.
+    pub async fn doubt_forge(&self, mr: Uuid) -> Result<()> {
+        let mut tx = self.pool.begin().await?;
+        // After any delivery that is under way, which would record its text again.
+        Guard::Outbox.wait_for(&mut tx, mr).await?;
+        sqlx::query("update boards set body_digest = null where mr_id = $1")
+            .bind(mr)
+            .execute(&mut *tx)
+            .await?;
+        inbox::post(&mut *tx, mr, &Event::News(News::Overwritten)).await?;
+        Ok(tx.commit().await?)
+    }
+
     pub async fn next_delivery(&self, sites: &[Site]) -> Result<Option<Delivery>> {
         let due = "select o.mr_id from outbox o
              join merge_requests m on m.id = o.mr_id join repos r on r.id = m.repo_id

@@ -29,6 +29,13 @@ pub(crate) enum Guard {
     LockTable,
 }
 
+impl Guard {
+    pub(crate) async fn wait_for(self, tx: &mut Tx, mr: Uuid) -> Result<()> {
+        let lock = sqlx::query("select pg_advisory_xact_lock($1, hashtext($2::text))");
+        Ok(lock.bind(self as i32).bind(mr).execute(&mut **tx).await.map(drop)?)
+    }
+}
+
 impl Store {
     /// A transaction on the first merge request that `due` selects and no other is working on.
     /// `due` is given the sites' names.
@@ -135,11 +142,7 @@ impl Store {
     /// Opens a turn with no events, as soon as the conductor has let go of the merge request.
     pub async fn turn_on(&self, mr: Uuid) -> Result<OpenTurn> {
         let mut tx = self.pool.begin().await?;
-        sqlx::query("select pg_advisory_xact_lock($1, hashtext($2::text))")
-            .bind(Guard::Conductor as i32)
-            .bind(mr)
-            .execute(&mut *tx)
-            .await?;
+        Guard::Conductor.wait_for(&mut tx, mr).await?;
         self.open_turn(tx, mr).await
     }
 

@@ -22,6 +22,8 @@ pub enum Trap {
     Before(&'static str),
     /// The server acts on it, but its answer is kept back.
     After(&'static str),
+    /// The server sees it only after [`Relay::pass_on`].
+    Delay(&'static str),
 }
 
 impl Relay {
@@ -65,6 +67,10 @@ impl Relay {
         super::until("the trap to spring", async || self.trap.borrow().is_none()).await;
     }
 
+    pub fn pass_on(&self) {
+        self.trap.send_replace(None);
+    }
+
     /// Drops every connection, so that the stalled request is sent again.
     pub async fn let_go(&self) {
         self.cut(true);
@@ -94,6 +100,10 @@ async fn carry(
                     _ if sent.is_empty() => return Ok(()),
                     Some(Trap::Before(pattern)) if is_hit(pattern) => break,
                     Some(Trap::After(pattern)) if is_hit(pattern) => keeps_answer = true,
+                    Some(Trap::Delay(pattern)) if is_hit(pattern) => {
+                        trap.send_replace(None);
+                        _ = trap.subscribe().changed().await;
+                    }
                     _ => {}
                 }
                 far.write_all(sent).await?;

@@ -8,7 +8,7 @@ const OTHER_KEY: &str = "0101010101010101010101010101010101010101010101010101010
 
 #[tokio::test]
 async fn a_restored_backup_opens_every_state_applies_an_earlier_plan_and_repeats_no_apply() {
-    let mut rig = Setup::new().await.start().await;
+    let mut rig = Setup::on(Flavor::Github).await.start().await;
     rig.roll_out("first", &["a", "b"].map(|it| write(format!("{it}/main.tf"), thing(it, "1"))))
         .await;
     rig.roll_out("second", &[write("a/main.tf", thing("a", "2"))]).await;

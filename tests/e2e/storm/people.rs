@@ -41,7 +41,7 @@ fn resource(project: &str, name: &str) -> String {
         } else {
             String::new()
         },
-        format!("while [ -e \"$SCRATCH/{HOLD}\" ]; do sleep 0.2; done; sleep 0.7"),
+        format!("while [ -e \"$SCRATCH/{HOLD}\" ]; do sleep 0.2; done; sleep 2"),
         note(&format!("end {project} {name} $plan")),
     ];
     on_apply(name, &script.join("\n"))

@@ -67,6 +67,7 @@ pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
     let outcome = ended.map_or_else(|Setback(outcome)| *outcome, |()| Outcome::Applied);
     journal.conclude(&attempt.dir, &outcome);
     let outcome = courier.deliver_last(&attempt.worker, outcome).await;
+    journal.conclude_with_state(&attempt.dir, &outcome);
     hooks::run_after(&driver, &[], outcome != Outcome::Applied).await;
     Ok(outcome)
 }

@@ -197,3 +197,33 @@ fn a_merge_of_unplanned_code_or_past_an_unapplied_stage_applies_nothing() {
         assert_eq!(stage.locks(), ["prod"]);
     }
 }
+
+#[test]
+fn after_a_restore_nothing_that_was_accepted_or_asked_for_by_api_goes_on() {
+    let restored = || vec![Input::News(crate::News::Restored)];
+    let mut stage = Stage::of(&three_stages(), one_change);
+    stage.say("apply");
+    stage.turn(restored());
+    assert_eq!(stage.walk(RunKind::Apply, applied), ["dev"]);
+    stage.say("apply");
+    assert_eq!(stage.walk(RunKind::Apply, applied), ["staging", "prod"], "their plans are kept");
+
+    for (inputs, expected) in [(Vec::new(), 3), (restored(), 0)] {
+        let mut stage = Stage::of(&three_stages(), one_change);
+        let selectors = vec![Default::default()];
+        let errand = crate::errand::Errand {
+            id: uuid::Uuid::nil(),
+            selectors,
+            applies: true,
+            is_merged_code: true,
+        };
+        let checks = crate::Checks {
+            approvers: Vec::new(),
+            mergeability: sluice_model::forge::Mergeability::Mergeable,
+        };
+        stage.turn(vec![Input::Errand(errand, stage.talk.mr.head.clone(), checks)]);
+        stage.turn(inputs);
+        stage.replan(&three_stages(), one_change);
+        assert_eq!(stage.walk(RunKind::Apply, applied).len(), expected);
+    }
+}

@@ -133,6 +133,8 @@ pub enum News {
     ChecksWanted,
     /// The database is from a backup, so what was about to be applied may have been.
     Restored,
+    /// A server may have sent an old comment or status over a newer one.
+    Overwritten,
 }
 
 #[derive(Clone, Debug)]

@@ -155,6 +155,10 @@ impl Turn<'_> {
                 self.abandon_errand();
                 self.stop_the_rest();
             }
+            News::Overwritten => {
+                self.talk.statuses_sent.clear();
+                self.newsworthy = true;
+            }
             News::Deadlock(peer) => {
                 let peer = wording::peer(&peer, self.world.repo, self.world.forge);
                 self.reply(wording::caused_deadlock(&peer));
