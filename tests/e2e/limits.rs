@@ -193,7 +193,12 @@ fn the_limits_of_the_language() {
 
 #[test]
 #[ignore = "takes long: scripts/test --all"]
-fn the_limit_of_a_count() {
+fn the_limits_of_counts_and_calls() {
+    try_limit(&["engine", "plan"], [19_990, 100_000], "number 20000", |count| {
+        let calls: String =
+            (0..count).map(|n| format!("module \"m{n}\" {{\n source = \"./m\"\n}}\n")).collect();
+        [one("main.tf", calls), one("m/main.tf", "")].concat()
+    });
     try_limit(&["engine", "plan"], [100_000, 1_000_000_000], "100000.", |count| {
         one("main.tf", format!("resource \"terraform_data\" \"a\" {{\n count = {count}\n}}\n"))
     });
@@ -243,6 +248,14 @@ async fn the_limits_of_a_server() {
 
     assert_eq!(rig.get("runs?limit=1000").await.status(), 200);
     assert_eq!(rig.get("runs?limit=1000000").await.status(), 400);
+
+    let token = serde_json::json!({"name": "one", "scope": "read", "days": 366});
+    for made in 0..150 {
+        let request = reqwest::Client::new()
+            .post(format!("{}/api/v1/tokens", rig.url()))
+            .bearer_auth(ADMIN_TOKEN);
+        assert_eq!(request.json(&token).send().await.unwrap().status().is_success(), made < 100);
+    }
 
     let state = format!(
         "{}/api/v1/projects/{}/state",
