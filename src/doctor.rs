@@ -89,11 +89,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     let warnings = count(report.warnings, "warning");
-    ensure!(
-        report.failures == 0,
-        "{} failed, and there were {warnings}",
-        count(report.failures, "check")
-    );
+    ensure!(report.failures == 0, "{} failed; {warnings}", count(report.failures, "check"));
     Ok(writeln!(std::io::stdout(), "\nNothing failed; {warnings}.")?)
 }
 

@@ -16,12 +16,14 @@ use crate::settings::{DataArgs, DatabaseArgs};
 pub enum Command {
     /// Write all that Sluice stores to a file, while it runs or not. Keep the master key apart
     Backup {
+        /// It is replaced only once the new one is whole
         file: PathBuf,
         #[command(flatten)]
         place: Place,
     },
     /// Load a backup into an empty database, and make sure that nothing is applied twice
     Restore {
+        /// What `sluice backup` wrote
         #[arg(required_unless_present = "loaded")]
         file: Option<PathBuf>,
         /// The database has been restored by other means, such as from a snapshot
