@@ -270,6 +270,19 @@ async fn the_limits_of_a_server() {
     assert!(!rig.sluice.as_ref().unwrap().log().contains("memory allocation"));
 }
 
+/// An unoptimised build takes longer to compress and seal gigabytes than other tests wait.
+async fn in_the_end(mr: &Mr<'_>, text: &str) {
+    let (head, started) = (mr.head().await, std::time::Instant::now());
+    while started.elapsed().as_secs() < 1_800 {
+        let board = mr.current_board().await;
+        if board.contains(&head[..8]) && board.contains(text) {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+    mr.board(text).await;
+}
+
 #[tokio::test]
 #[ignore = "takes long: scripts/test --all"]
 async fn the_limits_of_a_run() {
@@ -277,13 +290,13 @@ async fn the_limits_of_a_run() {
     cap(rig.sluice.as_ref().unwrap(), 3_000);
     let leaving = |script: &str| [write("app/main.tf", on_plan(script) + &thing("a", "1"))];
     let mr = rig.open("app", &leaving("truncate -s 8100M sparse")).await;
-    mr.board("ready to apply").await;
+    in_the_end(&mr, "ready to apply").await;
     for script in ["truncate -s 500G sparse", "head -c 2G /dev/urandom > dense"] {
         mr.push(&leaving(script)).await;
-        mr.board("over the limit of 1024 MB").await;
+        in_the_end(&mr, "over the limit of 1024 MB").await;
     }
     mr.push(&leaving("head -c 1000M /dev/urandom > dense")).await;
-    mr.board("ready to apply").await;
+    in_the_end(&mr, "ready to apply").await;
 
     for (name, lines, is_cut) in [("under", 1_900, false), ("over", 8_000, true)] {
         let script = format!(
@@ -291,8 +304,9 @@ async fn the_limits_of_a_run() {
             lines * 50_000
         );
         mr.push(&[write("app/main.tf", on_apply(name, &script))]).await;
-        mr.board("ready to apply").await;
-        assert_has(&mr.command("apply").await, &["Applied 1 project"]);
+        in_the_end(&mr, "ready to apply").await;
+        mr.comment(WRITER, "apply").await;
+        in_the_end(&mr, "Applied 1 project").await;
         let log = rig.log(rig.runs("apply").await.last().unwrap()).await;
         assert_eq!(
             (log.contains("The log is cut here"), log.contains(": the-last-line")),
