@@ -10,7 +10,7 @@ use sluice_server::checkup;
 use sluice_store::Store;
 
 use crate::database::Database;
-use crate::settings::{DataArgs, RunArgs, ServerArgs, WorkerArgs, WorkerLink};
+use crate::settings::{LinkedWorkerArgs, RunArgs, ServerArgs, WorkerArgs, WorkerLink};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -27,14 +27,7 @@ enum Half {
     /// Check what `sluice server` needs
     Server(ServerArgs),
     /// Check what `sluice worker` needs
-    Worker {
-        #[command(flatten)]
-        link: WorkerLink,
-        #[command(flatten)]
-        data: DataArgs,
-        #[command(flatten)]
-        worker: WorkerArgs,
-    },
+    Worker(LinkedWorkerArgs),
 }
 
 /// Prints each check as it comes, since some take a while.
@@ -78,7 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::default();
     match args.half {
         Some(Half::Server(args)) => server(args, None, &mut report).await,
-        Some(Half::Worker { link, data, worker: args }) => {
+        Some(Half::Worker(LinkedWorkerArgs { link, data, worker: args })) => {
             worker(args, Some(link), &data.dir()?, &mut report).await
         }
         None => {

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use sluice_telemetry::Telemetry;
 
-use crate::settings::{DataArgs, RunArgs, ServerArgs, WorkerArgs, WorkerLink};
+use crate::settings::{LinkedWorkerArgs, RunArgs, ServerArgs};
 
 /// Plans and applies infrastructure from merge requests on GitLab, GitHub and Gitea.
 #[derive(Parser)]
@@ -36,14 +36,7 @@ enum Command {
     /// Run a server: webhooks, decisions, comments and the API
     Server(ServerArgs),
     /// Run a worker, which plans and applies
-    Worker {
-        #[command(flatten)]
-        link: WorkerLink,
-        #[command(flatten)]
-        data: DataArgs,
-        #[command(flatten)]
-        worker: WorkerArgs,
-    },
+    Worker(LinkedWorkerArgs),
     /// Take Atlantis's place: `atlantis server` with its flags starts `sluice run`
     #[command(disable_help_flag = true)]
     Atlantis {
@@ -98,7 +91,7 @@ fn main() -> ExitCode {
         Command::Server(args) => {
             block_on("info", async { serve::server(args, signals::drain()?).await })
         }
-        Command::Worker { link, data, worker } => {
+        Command::Worker(LinkedWorkerArgs { link, data, worker }) => {
             block_on("info", async { serve::worker(link, &data, worker, signals::drain()?).await })
         }
         Command::Demo(args) => block_on("warn", async { demo::run(args, signals::drain()?).await }),

@@ -43,7 +43,7 @@ fn word(variant: impl Serialize) -> String {
 }
 
 fn by_result(forge: ForgeKind, result: &str) -> Labels {
-    vec![("forge", word(forge)), ("result", result.to_owned())]
+    vec![("forge", forge.as_str().to_owned()), ("result", result.to_owned())]
 }
 
 impl Metrics {
@@ -159,7 +159,7 @@ async fn register_stored(app: &App, to: &mut Registry) -> sluice_store::Result<(
     ] {
         gauge(to, name, help, [(vec![], value)]);
     }
-    let paused = app.sites.iter().map(|site| word(site.forge)).map(|forge| {
+    let paused = app.sites.iter().map(|site| site.forge.as_str().to_owned()).map(|forge| {
         let is_paused = backlog.paused_forges.contains(&forge);
         (vec![("forge", forge)], f64::from(is_paused))
     });

@@ -9,7 +9,7 @@ use sluice_model::gates::DiscoveryMode;
 use sluice_model::habits::Habits;
 
 use super::{Environment, Flags};
-use crate::settings::as_error;
+use crate::settings::{as_error, read_file};
 
 /// Each flag that is a setting of Sluice's under another name.
 const RENAMED: [(&str, &str); 19] = [
@@ -131,12 +131,8 @@ pub fn repos(flags: &Flags, own_file: Option<&Path>) -> anyhow::Result<ServerCon
     let mut config = match (flags.get("repo-config"), flags.get("repo-config-json")) {
         (Some(_), Some(_)) => bail!("give --repo-config or --repo-config-json, and not both"),
         (None, Some(json)) => parse("--repo-config-json", json.as_bytes())?,
-        (file, None) => match file.or(own_file.and_then(Path::to_str)) {
-            Some(file) => parse(
-                file,
-                &std::fs::read(file)
-                    .with_context(|| format!("cannot read {file}, which --repo-config names"))?,
-            )?,
+        (file, None) => match file.map(Path::new).or(own_file) {
+            Some(file) => parse(&file.display().to_string(), &read_file(file, "--repo-config")?)?,
             None => ServerConfig::default(),
         },
     };

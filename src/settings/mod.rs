@@ -25,6 +25,17 @@ pub struct RunArgs {
     pub worker: WorkerArgs,
 }
 
+/// For a worker that runs apart from its server.
+#[derive(clap::Args)]
+pub struct LinkedWorkerArgs {
+    #[command(flatten)]
+    pub link: WorkerLink,
+    #[command(flatten)]
+    pub data: DataArgs,
+    #[command(flatten)]
+    pub worker: WorkerArgs,
+}
+
 #[derive(clap::Args)]
 pub struct DataArgs {
     /// For caches, runs and, under `sluice run`, the keys and the private Postgres
@@ -90,7 +101,7 @@ fn keep(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn read_file(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {
+pub fn read_file(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path)
         .with_context(|| format!("cannot read {}, which {setting} names", path.display()))
 }

@@ -89,9 +89,8 @@ async fn a_wrong_setting_stops_the_start_and_says_which() {
     );
     let rig = Setup::new().await.start().await;
     let url = rig.url();
-    let other_key = "0".repeat(64);
     for (command, name, value, expected) in [
-        ("server", "SLUICE_MASTER_KEY", other_key.as_str(), "another master key"),
+        ("server", "SLUICE_MASTER_KEY", OTHER_KEY, "another master key"),
         ("server", "SLUICE_MASTER_KEY", "short", "must be 32 bytes"),
         ("server", "SLUICE_REPO_ALLOWLIST", "https://example.com/*", "no scheme and no port"),
         ("server", "SLUICE_GITEA_TOKEN", "x", "SLUICE_GITEA_URL is missing"),

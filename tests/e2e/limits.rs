@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use crate::cli::outcome;
 use crate::harness::*;
@@ -12,8 +11,7 @@ const MB: usize = 1024 * 1024;
 /// The kernel ends it by a signal past either cap. They are set for an unoptimised build.
 fn capped(dir: &Path, args: &[&str]) -> (Option<i32>, String) {
     let plain = sluice();
-    let mut command = Command::new("prlimit");
-    command.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut command = in_env_of(&plain, "prlimit");
     command
         .args([format!("--data={}", 2_000 * MB), "--cpu=200".to_owned()])
         .arg(plain.get_program())

@@ -12,8 +12,7 @@ fn entry_point(dir: &std::path::Path) -> Command {
         .map(|it| it.display().to_string())
         .join(":");
     let mut command =
-        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/docker-entrypoint.sh"));
-    command.env_clear().envs(sluice().get_envs().filter_map(|(name, value)| Some((name, value?))));
+        in_env_of(&sluice(), concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/docker-entrypoint.sh"));
     command.env("PATH", format!("{path}:{}", std::env::var("PATH").unwrap()));
     command
 }

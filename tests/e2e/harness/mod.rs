@@ -17,7 +17,7 @@ pub use browser::Browser;
 pub use code::*;
 pub use merge_request::Mr;
 pub use moto::Moto;
-pub use process::{Process, sluice};
+pub use process::{Process, in_env_of, sluice};
 pub use relay::{Relay, Trap};
 use serde_json::Value;
 use sluice_local::{Postgres, free_port};
@@ -30,6 +30,7 @@ pub use working_copy::{WorkingCopy, ids};
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 pub const POOL_TOKEN: &str = "pool-token-of-the-tests";
 pub const MASTER_KEY: &str = "7e577e577e577e577e577e577e577e577e577e577e577e577e577e577e577e57";
+pub const OTHER_KEY: &str = "0101010101010101010101010101010101010101010101010101010101010101";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 static POSTGRES: LazyLock<Postgres> =

@@ -24,6 +24,13 @@ pub fn sluice() -> Command {
     command
 }
 
+/// `program`, with the environment of `inner` and no other.
+pub fn in_env_of(inner: &Command, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+}
+
 /// Killed when dropped. If a test fails, its log is printed.
 pub struct Process {
     service: Service,

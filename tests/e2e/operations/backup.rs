@@ -4,8 +4,6 @@ use sluice_local::Postgres;
 
 use super::*;
 
-const OTHER_KEY: &str = "0101010101010101010101010101010101010101010101010101010101010101";
-
 #[tokio::test]
 async fn a_restored_backup_opens_every_state_applies_an_earlier_plan_and_repeats_no_apply() {
     let mut rig = Setup::on(Flavor::Github).await.start().await;

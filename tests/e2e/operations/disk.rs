@@ -1,7 +1,5 @@
 //! A worker whose disk is really full: a small tmpfs, in a mount namespace of its own.
 
-use std::process::Command;
-
 use super::*;
 
 const FULL: &str = "The disk of the worker `small` is full.";
@@ -13,8 +11,7 @@ async fn a_full_disk_fails_the_run_with_the_cause_and_the_worker_recovers() {
     let _server = rig.serve("server", "server", rig.port).await;
     rig.send_webhooks().await;
     let worker = rig.command("worker", "small", &[("SLUICE_URL", &rig.url())]);
-    let mut confined = Command::new("unshare");
-    confined.env_clear().envs(worker.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut confined = in_env_of(&worker, "unshare");
     confined
         .args(["--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"])
         .arg(worker.get_program())

@@ -47,7 +47,6 @@ async fn each_fault_is_named_with_its_fix() {
     until("the repository", async || count(&rig, "select count(*) from repos").await > 0).await;
     rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await;
     until("a run", async || count(&rig, "select count(*) from runs").await > 0).await;
-    let other_key = "0".repeat(64);
     type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a [&'a str]);
     let cases: [Case; 8] = [
         (
@@ -61,7 +60,7 @@ async fn each_fault_is_named_with_its_fix() {
         ),
         (
             "server",
-            &[("SLUICE_MASTER_KEY", &other_key)],
+            &[("SLUICE_MASTER_KEY", OTHER_KEY)],
             &["FAIL  database  the master key does not fit"],
         ),
         (

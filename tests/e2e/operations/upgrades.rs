@@ -5,8 +5,6 @@ use sqlx::{AssertSqlSafe, PgPool};
 
 use super::*;
 
-const OTHER_KEY: &str = "0101010101010101010101010101010101010101010101010101010101010101";
-
 async fn migrator() -> Migrator {
     Migrator::new(in_repo("migrations")).await.unwrap()
 }
