@@ -23,7 +23,8 @@ use crate::error::{HttpError, HttpResult, read_body};
 const PASSED_HEADERS: [&str; 4] = ["git-protocol", "content-type", "content-encoding", "accept"];
 
 const PRIVATE_MODULE: &str = "Sluice cannot read this repository. If it exists and is private, the bot \
-    needs access to it, and it must have this repository's owner or match module_repos in repos.yaml.\n";
+    needs access to it, and it must match module_repos in repos.yaml. By default, that allows \
+    only this repository's owner.\n";
 
 /// In version 2 of git's protocol, a fetch starts with a request whose answer names no ref, only
 /// what the forge can do. Keeping it for a while spares the forge one call in three.

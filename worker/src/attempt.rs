@@ -82,7 +82,8 @@ impl Attempt {
         let dir = RunDir::create(&worker.home, id).await?;
         let dir = dir
             .ok_or_else(|| Outcome::Postponed("an earlier attempt is still ending.".to_owned()))?;
-        let (log, git) = (Log::open(&dir.log())?, Cache::new(&worker.home, assignment.repo));
+        let log = Log::open(&dir.log())?;
+        let git = Cache::new(&worker.home, assignment.repo, worker.merges.clone());
         let identity = Identity::new(dir.path(), assignment.run);
         Ok(Self {
             worker,

@@ -1,10 +1,10 @@
 //! Runs an engine's commands on one checkout, in the sandbox.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use sluice_config::initialised_state_key;
-use sluice_engine::{CALL_LOG, REFUSAL};
+use sluice_engine::{CALL_LOG, REFUSAL, json_in_plan};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
@@ -355,6 +355,14 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn show_plan(&self, file: &str) -> Result<Plan> {
+        // The embedded engine would only copy the JSON out of the file.
+        if self.release.engine == Engine::Embedded
+            && let Ok(Some(saved)) = block_in_place(|| self.checkout.read(Path::new(file)))
+            && let Some(plan) =
+                block_in_place(|| json_in_plan(&saved).map(str::as_bytes).map(Plan::parse))
+        {
+            return Ok(plan?);
+        }
         let file = self.checkout.root.join(file).display().to_string();
         if self.release.era() == Era::V011 {
             let text = self.capture(&["show", "-no-color", &file]).await?;

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use serde_json::json;
 use sluice_model::identity::{Audience, LIFETIME, Token};
 use sluice_model::run::Rights;
-use sluice_plan::Secrets;
+use sluice_plan::{HIDDEN, Secrets};
 use uuid::Uuid;
 
 use crate::client::RunClient;
@@ -92,7 +92,7 @@ impl Identity {
     pub fn mask(&self, mut line: String) -> String {
         for token in self.issued().iter() {
             if line.contains(&token.jwt) {
-                line = line.replace(&token.jwt, "(sensitive)");
+                line = line.replace(&token.jwt, HIDDEN);
             }
         }
         line

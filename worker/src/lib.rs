@@ -72,6 +72,7 @@ pub struct Worker {
     tool_dirs: Vec<PathBuf>,
     environment: Environment,
     registry_tokens: sluice_plan::Secrets,
+    merges: git::Merges,
     /// Absolute, and the worker's alone.
     home: PathBuf,
 }
@@ -121,6 +122,7 @@ impl Worker {
             tool_dirs,
             environment,
             registry_tokens,
+            merges: git::Merges::default(),
             home,
         })
     }

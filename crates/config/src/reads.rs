@@ -12,14 +12,20 @@ use crate::state::{Source, source};
 use crate::{inputs, paths};
 
 /// How deep module calls are followed.
-const CALL_DEPTH: usize = 32;
+pub const CALL_DEPTH: usize = 32;
 
 pub struct Read<'t> {
     pub name: String,
     pub file: &'t str,
     pub line: Option<u32>,
-    /// `None` if only the engine could tell.
-    pub source: Option<Source>,
+    pub source: Result<Source, Unclear>,
+}
+
+/// Why only the engine could tell what is read.
+pub enum Unclear {
+    Computed,
+    /// The block lies behind more than [`CALL_DEPTH`] module calls.
+    TooDeep,
 }
 
 /// Evaluates the blocks of one tree.
@@ -78,7 +84,7 @@ impl<'a> Walk<'_, 'a, '_> {
             for (name, line, block) in &file.facts.remote_states {
                 for each in self.instances(&scope, block) {
                     scope.each = each;
-                    let source = read_by(&scope, block);
+                    let source = read_by(&scope, block).ok_or(Unclear::Computed);
                     self.found.push(Read {
                         name: name.clone(),
                         file: file.path,
@@ -91,11 +97,17 @@ impl<'a> Walk<'_, 'a, '_> {
         self.callers.push(dir);
         for (called, block) in &module.call_blocks {
             let called = called.as_str();
-            if !reading.contains(called)
-                || self.callers.contains(&called)
-                || self.callers.len() > CALL_DEPTH
-            {
+            if !reading.contains(called) || self.callers.contains(&called) {
                 continue;
+            }
+            if self.callers.len() > CALL_DEPTH {
+                self.found.extend(module.files.first().map(|file| Read {
+                    name: called.to_owned(),
+                    file: file.path,
+                    line: None,
+                    source: Err(Unclear::TooDeep),
+                }));
+                break;
             }
             for each in self.instances(&scope, block) {
                 scope.each = each;

@@ -38,7 +38,7 @@ impl Lock {
         let bytes = survey.read(path)?;
         let (bom, text) = decode(path, &bytes)?;
         let problem = |line| {
-            let fix = "Make the file again with the engine's \"providers lock\" command.";
+            let fix = "Delete the file, and make it again with the engine's \"init\" command.";
             Problem::new("Sluice cannot read the lock file here.", fix).at(path, line)
         };
         let (body, errors) = parse_file(Syntax::Native, FileId::default(), text.as_bytes());

@@ -31,7 +31,7 @@ mod text;
 mod value;
 
 pub use log::{LineSplitter, error_excerpt, progress_line};
-pub use mask::Masker;
+pub use mask::{HIDDEN, Masker};
 pub use plan::Plan;
 pub use remote::RemoteRead;
 pub use review::Background;

@@ -3,30 +3,22 @@
 use sluice_model::limits::MB;
 use sluice_model::text::count;
 
-use crate::Masker;
 use crate::text::{clip, is_name_char, visible};
 
-/// Ends a line that was cut. A [`Masker`] hides what could be the start of a secret before it.
+/// Ends a line that was cut. A [`crate::Masker`] hides what could be the start of a secret before it.
 pub(crate) const LINE_CUT: &str = "… [line cut at 1 MB]";
 
 /// Turns one stream, in chunks of any size, into whole lines without their line ends.
 ///
-/// The default splitter knows no secret: pass each line to [`Masker::mask`], at once or when the
-/// secrets are known. That is safe even for a line that was cut in the middle of a secret, as long
-/// as the mark of the cut is left on it.
+/// Pass each line to [`crate::Masker::mask`], at once or when the secrets are known. That is safe
+/// even for a line that was cut in the middle of a secret, as long as the mark of the cut is left on it.
 #[derive(Default)]
 pub struct LineSplitter {
     line: Vec<u8>,
     cut: bool,
-    masker: Option<Masker>,
 }
 
 impl LineSplitter {
-    /// A splitter whose lines come out masked.
-    pub fn masking(masker: Masker) -> Self {
-        Self { masker: Some(masker), ..Self::default() }
-    }
-
     /// The lines that `bytes` completes. One over 1 MB is cut and marked, and its rest dropped.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<String> {
         let mut lines = Vec::new();
@@ -51,15 +43,11 @@ impl LineSplitter {
     fn take(&mut self) -> String {
         let bytes = std::mem::take(&mut self.line);
         let text = String::from_utf8_lossy(&bytes);
-        let line = if std::mem::take(&mut self.cut) {
+        if std::mem::take(&mut self.cut) {
             // Half a character would keep the masker from seeing the start of a secret.
             text.trim_end_matches(char::REPLACEMENT_CHARACTER).to_owned() + LINE_CUT
         } else {
             text.strip_suffix('\r').unwrap_or(&text).to_owned()
-        };
-        match &self.masker {
-            Some(masker) => masker.mask(&line).into_owned(),
-            None => line,
         }
     }
 }

@@ -9,6 +9,9 @@ use uuid::Uuid;
 
 use crate::{Result, Store, schema};
 
+/// An idle worker counts as online for this long after a claim, which outlasts one long poll.
+pub(crate) const ONLINE_SECONDS: f64 = 40.0;
+
 #[derive(FromRow)]
 pub struct Backlog {
     pub inbox: i64,
@@ -93,7 +96,7 @@ impl Store {
              running as (select pool, count(*) from busy group by 1),
              online as (
                  select pool, count(*), sum((profile ->> 'slots')::integer) as slots from workers
-                 where seen_at > now() - interval '40 seconds'
+                 where seen_at > now() - $2 * interval '1 second'
                     or (pool, name) in (select pool, name from busy where lease_until > now())
                  group by 1
              )
@@ -105,6 +108,7 @@ impl Store {
              left join waited using (pool) left join online using (pool) order by pool",
         )
         .bind(known)
+        .bind(ONLINE_SECONDS)
         .fetch_all(&self.pool)
         .await?)
     }

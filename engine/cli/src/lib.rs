@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub use plan_file::json_in_plan;
 use sluice_core::Outcome;
 pub use sluice_provider::{CALL_LOG, Call};
 pub use sluice_state::FORMAT_OF;

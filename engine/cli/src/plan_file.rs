@@ -48,6 +48,11 @@ pub fn is_plain(bytes: &[u8]) -> bool {
     bytes.starts_with(START)
 }
 
+/// What `show -json` would print of a saved plan. `None` if it is encrypted, or no such plan.
+pub fn json_in_plan(bytes: &[u8]) -> Option<&str> {
+    is_plain(bytes).then(|| PlanFile::parse(bytes).ok())?.map(|file| file.json.get())
+}
+
 impl<'a> PlanFile<'a> {
     pub fn new(
         sources: &Sources,

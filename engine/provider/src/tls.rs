@@ -1,13 +1,19 @@
 //! Mutual TLS with certificates that live as long as the run. Each side trusts only the other's.
+//!
+//! The libraries' default curve is P-384, for which each provider would first have to build a table.
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
+};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use tokio_rustls::rustls::crypto::aws_lc_rs::{default_provider, kx_group};
+use tokio_rustls::rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
@@ -20,8 +26,10 @@ pub struct Identity {
 
 impl Identity {
     pub fn new() -> Result<Self, rcgen::Error> {
-        let (key, mut wishes) =
-            (KeyPair::generate()?, CertificateParams::new(["localhost".into()])?);
+        let (key, mut wishes) = (
+            KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?,
+            CertificateParams::new(["localhost".into()])?,
+        );
         wishes.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         wishes.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         Ok(Self { certificate: wishes.self_signed(&key)?, key })
@@ -32,7 +40,8 @@ impl Identity {
     }
 
     pub fn connector(&self, server: Vec<u8>) -> Result<TlsConnector, Error> {
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        let provider = Arc::new(CryptoProvider { kx_groups, ..default_provider() });
         let pinned = Pinned { server, algorithms: provider.signature_verification_algorithms };
         let key = PrivatePkcs8KeyDer::from(self.key.serialize_der());
         let mut config = ClientConfig::builder_with_provider(provider)

@@ -1,78 +1,32 @@
 //! The worker's cache of a repository. Git runs here unsandboxed, but only ever on objects, or on a
 //! directory that no run has touched yet.
 
+mod merge;
+mod program;
 mod tree;
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Output, Stdio};
 
-use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
 use sluice_model::discovery::Problem;
 use sluice_model::forge::Sha;
 use sluice_model::run::{Outcome, Outdated, Refs, Source};
-use tokio::process::Command;
 use uuid::Uuid;
 
+pub use self::merge::Merges;
+pub use self::program::check_version;
+use self::program::{command, stdout_of};
 use crate::client::RunClient;
 use crate::disk::tells_of_no_space;
 use crate::environment::{git_authorization, git_config};
 use crate::setback::{Result, Setback, blocking};
 
-/// For `merge-tree --write-tree`.
-const OLDEST_GIT: (u32, u32) = (2, 38);
-
-const INHERITED: [&str; 10] = [
-    "PATH",
-    "GIT_SSL_CAINFO",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "http_proxy",
-    "https_proxy",
-    "HTTPS_PROXY",
-    "no_proxy",
-    "NO_PROXY",
-    "GIT_EXEC_PATH",
-];
-
 /// A fetch is kept as one pack, which appears whole or not at all. So a run that sees a commit
 /// sees all of it, with no lock.
 const CONFIG: &str = "[core]\n\tbare = true\n[fetch]\n\tunpackLimit = 1\n\
     [gc]\n\tautoDetach = false\n[maintenance]\n\tauto = false\n[http]\n\tlowSpeedLimit = 1\n\tlowSpeedTime = 300\n";
-
-fn git_in(git_dir: &Path) -> std::process::Command {
-    let mut git = std::process::Command::new("git");
-    git.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    git.envs([
-        ("GIT_CONFIG_NOSYSTEM", "1"),
-        ("GIT_CONFIG_GLOBAL", "/dev/null"),
-        ("GIT_TERMINAL_PROMPT", "0"),
-        ("LC_ALL", "C"),
-    ]);
-    git.env("GIT_DIR", git_dir).stdin(Stdio::null());
-    // Ctrl-C is for the worker, which lets its runs finish.
-    std::os::unix::process::CommandExt::process_group(&mut git, 0);
-    git
-}
-
-fn command(git_dir: &Path) -> Command {
-    let mut git = Command::from(git_in(git_dir));
-    git.kill_on_drop(true);
-    git
-}
-
-fn stdout_of(output: Output) -> io::Result<String> {
-    if output.status.success() {
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-    } else {
-        Err(io::Error::other(format!(
-            "git failed: {}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        )))
-    }
-}
 
 fn parse_sha(text: &str) -> io::Result<Sha> {
     text.trim().parse().map_err(io::Error::other)
@@ -80,23 +34,6 @@ fn parse_sha(text: &str) -> io::Result<Sha> {
 
 fn split_paths(text: &str) -> Vec<String> {
     text.split_terminator('\0').map(str::to_owned).collect()
-}
-
-pub async fn check_version() -> anyhow::Result<()> {
-    let output = Command::new("git")
-        .arg("version")
-        .output()
-        .await
-        .context("the worker needs git on its PATH")?;
-    let text = stdout_of(output)?;
-    let mut numbers = text.split([' ', '.', '\n']).filter_map(|part| part.parse().ok());
-    let (major, minor) = OLDEST_GIT;
-    ensure!(
-        numbers.next().zip(numbers.next()) >= Some(OLDEST_GIT),
-        "the worker needs git {major}.{minor} or newer, and found {}",
-        text.trim()
-    );
-    Ok(())
 }
 
 fn create_git_dir(dir: &Path, head: &str, config: &str) -> io::Result<()> {
@@ -120,13 +57,14 @@ pub struct Tips {
 #[derive(Clone)]
 pub struct Cache {
     dir: PathBuf,
+    merges: Merges,
 }
 
 impl Cache {
-    pub fn new(home: &Path, repo: Uuid) -> Self {
+    pub fn new(home: &Path, repo: Uuid, merges: Merges) -> Self {
         let dir = home.join("git").join(format!("{repo}.git"));
         sluice_toolchain::note_use(&dir);
-        Self { dir }
+        Self { dir, merges }
     }
 
     /// A checkout borrows these, so a run must be able to read them.
@@ -262,76 +200,11 @@ impl Cache {
         Ok(())
     }
 
-    /// The tree of the head merged into the base.
-    pub async fn merge(&self, source: &Source) -> Result<Sha> {
-        let args = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
-        let output = command(&self.dir)
-            .args(args)
-            .args([source.base.as_str(), source.refs.head.as_str()])
-            .output()
-            .await?;
-        let fields = split_paths(&String::from_utf8_lossy(&output.stdout));
-        let target = &source.refs.target_branch;
-        let message = match (output.status.success(), fields.split_first()) {
-            (true, Some((tree, _))) => return Ok(parse_sha(tree)?),
-            (false, Some((_, conflicts))) => {
-                format!(
-                    "This merge request conflicts with `{target}` in:\n{}",
-                    conflicts.join("\n")
-                )
-            }
-            _ => format!(
-                "This merge request cannot be merged into `{target}`:\n{}",
-                String::from_utf8_lossy(&output.stderr)
-            ),
-        };
-        Err(Problem::new(
-            message,
-            format!(
-                "Sluice plans the result of the merge. Rebase, or merge `{target}` in, and push."
-            ),
-        )
-        .into())
-    }
-
     /// Both paths of a rename count. `range` is two trees, or `a...b`.
     pub async fn changed_files(&self, range: &[&str]) -> io::Result<Vec<String>> {
         Ok(split_paths(
             &self.run(&[&["diff", "--name-only", "--no-renames", "-z"], range].concat()).await?,
         ))
-    }
-
-    /// Fills the empty directory `into` with the merge, as a repository whose objects are ours.
-    #[tracing::instrument(name = "checkout", skip_all)]
-    pub async fn check_out(&self, client: &RunClient, source: &Source, into: &Path) -> Result<()> {
-        let tree = match self.merge(source).await {
-            Ok(tree) => tree,
-            Err(_) => {
-                self.ensure(client, source).await?;
-                self.merge(source).await?
-            }
-        };
-        let git_dir = into.join(".git");
-        create_git_dir(&git_dir, source.refs.head.as_str(), "")?;
-        fs::write(
-            git_dir.join("objects/info/alternates"),
-            self.objects().as_os_str().as_encoded_bytes(),
-        )?;
-        // For scripts that compare with the target branch.
-        let target = &source.refs.target_branch;
-        fs::write(
-            git_dir.join("packed-refs"),
-            format!("{} refs/remotes/origin/{target}\n", source.base),
-        )?;
-        let mut read_tree = command(&git_dir);
-        read_tree.current_dir(into).env("GIT_WORK_TREE", into).args([
-            "read-tree",
-            "--reset",
-            "-u",
-            tree.as_str(),
-        ]);
-        stdout_of(read_tree.output().await?)?;
-        Ok(())
     }
 
     /// Joins the packs once they are many. Git keeps that safe beside readers.

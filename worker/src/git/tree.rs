@@ -8,7 +8,8 @@ use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use sluice_config::{Entry, EntryKind, Tree};
 use sluice_model::forge::Sha;
 
-use super::{Cache, git_in};
+use super::Cache;
+use super::program::git_in;
 
 pub struct GitTree {
     entries: Vec<Entry>,

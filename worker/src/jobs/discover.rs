@@ -21,10 +21,13 @@ pub async fn run(attempt: &Attempt, task: &DiscoverTask) -> Result<Outcome> {
 
     let since_branching = format!("{}...{base}", source.refs.head);
     let ranges = ([base, merged.as_str()], [since_branching.as_str()]);
-    let (mut by_merge_request, on_target_since_branching) =
-        tokio::try_join!(git.changed_files(&ranges.0), git.changed_files(&ranges.1))?;
-    let mut request = task.request.clone();
     let (rules, refs) = (&task.request.rules, &source.refs);
+    let config_files = config_files(rules.config_file.as_deref());
+    let (mut by_merge_request, on_target_since_branching, gates_blob) =
+        tokio::try_join!(git.changed_files(&ranges.0), git.changed_files(&ranges.1), async {
+            Ok(git.first_blob(&tips.default, &config_files).await)
+        })?;
+    let mut request = task.request.clone();
     let target = tree_of(attempt, rules, refs, &refs.target_branch, &source.base).await?;
     let default = match tips.default == source.base {
         true => None,
@@ -61,8 +64,6 @@ pub async fn run(attempt: &Attempt, task: &DiscoverTask) -> Result<Outcome> {
         changed.by_merge_request.len()
     ));
 
-    let gates_blob =
-        git.first_blob(&tips.default, &config_files(rules.config_file.as_deref())).await;
     let is_code = |path: &String| {
         [".tf", ".tofu"].iter().any(|end| path.trim_end_matches(".json").ends_with(end))
     };

@@ -103,6 +103,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_stand_in_lets_a_plan_look_at_a_state_but_not_change_it() {
+        let passes = |line: &str| {
+            let mut stand_in = std::process::Command::new("sh");
+            stand_in.args(["-c", include_str!("stand_in.sh"), "tofu"]).args(line.split(' '));
+            stand_in.envs([("SLUICE_STAGE", "plan"), ("SLUICE_ENGINE", "true")]);
+            stand_in.output().unwrap().status.success()
+        };
+        for line in ["state list", "workspace select delete", "workspace new a", "output apply"] {
+            assert!(passes(line), "{line}");
+        }
+        for line in [
+            "-chdir=/ apply plan",
+            "state rm a.b",
+            "state replace-provider -auto-approve a b",
+            "workspace delete -force a",
+            "force-unlock -force 1",
+        ] {
+            assert!(!passes(line), "{line}");
+        }
+    }
+
+    #[test]
     fn a_flag_is_read_in_each_spelling_that_the_engines_take() {
         let note =
             "plan\0/w\x006\0plan\0-var\0a=b c\0--var-file=x\0-out\0p\0A=1=2\0SLUICE_STAGE=plan\0";

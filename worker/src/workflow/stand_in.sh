@@ -12,7 +12,7 @@ for last; do
     case $verb:$last in
     :-chdir=*) dir=$(cd -- "${last#-chdir=}" && pwd -P) || exit ;;
     :-*) ;;
-    :* | state:[a-z]*) verb=${verb:+$verb }$last ;;
+    :* | state:[a-z]* | workspace:[a-z]*) verb=${verb:+$verb }$last ;;
     esac
 done
 
@@ -23,7 +23,8 @@ apply:apply)
     [ "${digest%% *}" = "$SLUICE_PLAN_DIGEST" ] ||
         refuse 'this would not apply the plan that was shown. End the command with the path in PLANFILE.'
     ;;
-*:apply | *:destroy | *:import | *:refresh | *:taint | *:untaint | *:'state rm' | *:'state mv' | *:'state push')
+*:apply | *:destroy | *:import | *:refresh | *:taint | *:untaint | *:force-unlock | *:'workspace delete' | \
+    *:'state rm' | *:'state mv' | *:'state push' | *:'state replace-provider')
     refuse "a workflow may change the state only by applying its saved plan, so $verb is refused."
     ;;
 esac

@@ -225,7 +225,7 @@ impl Toolchain {
         lock_file: Option<&str>,
     ) -> Result<InitSetup, Error> {
         let program = self.engine(release).await?;
-        Ok(self.providers.prepare_init(release, &program, lock_file).await)
+        Ok(self.providers.prepare_init(release, &program, lock_file).await?)
     }
 
     /// Makes sure that each provider in the lock file that `init` left is in the mirror or the

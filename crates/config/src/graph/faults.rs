@@ -7,6 +7,7 @@ use sluice_model::discovery::Problem;
 
 use super::{Link, Node};
 use crate::files::{CONFIG_FILE, did_you_mean};
+use crate::reads::{CALL_DEPTH, Unclear};
 use crate::scan::{Candidate, Origin, Scan};
 
 /// Of each kind.
@@ -83,9 +84,18 @@ pub fn too_many_links(limit: usize) -> Problem {
     )
 }
 
-pub fn unclear_read() -> Problem {
+pub fn unclear_read(why: Unclear) -> Problem {
+    let message = match why {
+        Unclear::Computed => {
+            "Sluice cannot tell which state this terraform_remote_state reads".into()
+        }
+        Unclear::TooDeep => format!(
+            "This module leads to a terraform_remote_state behind more than {CALL_DEPTH} module \
+             calls, so Sluice cannot tell which state that reads"
+        ),
+    };
     Problem::new(
-        "Sluice cannot tell which state this terraform_remote_state reads",
+        message,
         format!("If it is that of a project here, name that in depends_on, in {CONFIG_FILE}."),
     )
 }

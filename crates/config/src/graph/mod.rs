@@ -170,16 +170,16 @@ impl<'t> Node<'t> {
         let mut node = Self::default();
         for Read { name, file, line, source } in reads {
             match source {
-                Some(source) => {
+                Ok(source) => {
                     node.siblings.extend(owners.sibling(project, &source));
                     let owner = owners.of(project, &source).filter(|it| it.at != project.at);
                     node.needs.extend(owner.map(|owner| Link { to: owner.at, file, line }));
                     node.reads.extend(owner.map(|owner| (owner.at, file, name)));
                 }
-                None if project.settings.depends_on.is_empty() => {
-                    node.unclear.push(faults::unclear_read().at(file, line));
+                Err(why) if project.settings.depends_on.is_empty() => {
+                    node.unclear.push(faults::unclear_read(why).at(file, line));
                 }
-                None => {}
+                Err(_) => {}
             }
         }
         node.siblings.sort_by(|a, b| a.path.cmp(&b.path));

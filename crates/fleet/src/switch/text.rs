@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sluice_model::engine::Era;
+use sluice_model::engine::{Engine, Era};
 use sluice_model::text::count;
 
 use super::{Change, Job, Switch};
@@ -27,7 +27,11 @@ pub fn next_steps(job: &Job, changes: &[Change]) -> Vec<String> {
         _ => {}
     }
     if changes.iter().any(|change| change.file.ends_with(LOCK_FILE)) {
-        steps.push(format!("Run `{program} providers lock` beside each changed lock file, to record the new hashes."));
+        let command =
+            if to.engine == Engine::Embedded { "init -backend=false" } else { "providers lock" };
+        steps.push(format!(
+            "Run `{program} {command}` beside each changed lock file, to record the new hashes."
+        ));
     }
     steps.push(format!("Run `sluice inventory --to {spec}`, which also checks the providers."));
     steps.push("Commit this and nothing else, and open a merge request. Sluice rehearses each project, and `sluice apply` cuts over.".into());

@@ -147,6 +147,16 @@ fn a_lock_file_moves_only_with_the_engine_and_only_where_the_code_names_no_host(
 }
 
 #[test]
+fn the_embedded_engine_gets_its_hashes_from_a_command_that_it_has() {
+    let checkout = checkout(&[
+        (".opentofu-version", "1.11.5"),
+        ("main.tf", &needs("b", "acme/b", "2.0.0")),
+        (LOCK, &locked("registry.opentofu.org/acme/b", "2.0.0")),
+    ]);
+    assert_says(checkout.switch("embedded", ""), "`sluice engine init -backend=false`");
+}
+
+#[test]
 fn a_skipped_step_is_refused_with_the_path_and_each_step_is_taken() {
     let checkout =
         pair().with(".terraform-version", "0.11.14").with("dev/a/v.tf", requires("~> 0.11.0"));

@@ -11,7 +11,8 @@ use aho_corasick::AhoCorasick;
 
 use crate::log::LINE_CUT;
 
-pub(crate) const HIDDEN: &str = "(sensitive)";
+/// What stands in a secret's place.
+pub const HIDDEN: &str = "(sensitive)";
 
 /// A longer form is matched piece by piece, which bounds the work at any one place in a text.
 const PIECE_BYTES: usize = 1024;

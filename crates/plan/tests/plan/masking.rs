@@ -96,10 +96,11 @@ proptest! {
         let masker = masker(&secrets.iter().map(String::as_str).collect::<Vec<_>>());
         let output: String =
             secrets.iter().map(|secret| format!("{filler}{secret}{}", json!(secret))).collect();
-        let mut splitter = LineSplitter::masking(masker);
+        let mut splitter = LineSplitter::default();
         let mut lines: Vec<_> =
             output.as_bytes().chunks(chunk).flat_map(|bytes| splitter.push(bytes)).collect();
         lines.extend(splitter.finish());
+        let lines = Vec::from_iter(lines.iter().map(|line| masker.mask(line)));
         prop_assert_eq!(lines.len(), output.lines().count());
         prop_assert!(!lines.concat().contains(['Ж', '\u{fffd}']), "{:?}", lines);
     }

@@ -73,9 +73,10 @@ impl Store {
                  where status = 'running' and lease_until > now() group by 1, 2
              )
              select w.*, coalesce(running, 0) as running,
-                 running is not null or seen_at > now() - interval '40 seconds' as is_online
+                 running is not null or seen_at > now() - $1 * interval '1 second' as is_online
              from workers w left join busy using (pool, name) order by is_online desc, name limit 500",
         )
+        .bind(crate::vitals::ONLINE_SECONDS)
         .fetch_all(&self.pool)
         .await?;
         for worker in workers {

@@ -43,11 +43,17 @@ impl Locked {
     }
 }
 
+fn problem(message: String, line: Option<u32>) -> Problem {
+    Problem::new(message, "Delete the file, and make it again with the engine's \"init\" command.")
+        .at(NAME, line)
+}
+
 pub fn parse(text: &str) -> Result<Vec<Locked>, Problem> {
-    let problem = |message: String, line| {
-        Problem::new(message, "Make the file again with the engine's \"providers lock\" command.")
-            .at(NAME, line)
-    };
+    parse_within_limits(text)?
+}
+
+/// The outer error is a limit that is passed, and the inner one a mistake in the file.
+pub fn parse_within_limits(text: &str) -> Result<Result<Vec<Locked>, Problem>, Problem> {
     if text.len() > MAX_BYTES {
         return Err(problem(format!("The lock file is over {} MB.", MAX_BYTES >> 20), None));
     }
@@ -58,7 +64,7 @@ pub fn parse(text: &str) -> Result<Vec<Locked>, Problem> {
     while let Some(word) = reader.next() {
         let Some(provider) = (word == "provider").then(|| reader.provider()).flatten() else {
             let line = text[..reader.at].matches('\n').count() as u32 + 1;
-            return Err(problem("Sluice cannot read the lock file here.".into(), Some(line)));
+            return Ok(Err(problem("Sluice cannot read the lock file here.".into(), Some(line))));
         };
         providers.push(provider);
         if providers.len() > MAX_PROVIDERS {
@@ -68,7 +74,7 @@ pub fn parse(text: &str) -> Result<Vec<Locked>, Problem> {
             ));
         }
     }
-    Ok(providers)
+    Ok(Ok(providers))
 }
 
 /// `text` with one more hash for each of `additions`, which are in the file's order.

@@ -58,17 +58,19 @@ impl Providers {
         release: &Release,
         program: &Path,
         lock: Option<&str>,
-    ) -> InitSetup {
+    ) -> Result<InitSetup, Problem> {
+        let text = lock.filter(|_| !release.is_legacy()).unwrap_or_default();
+        // The engine would plan with a file past the limits, and then the apply would be refused.
+        let providers = lock_file::parse_within_limits(text)?;
         let plain = |cli_config| InitSetup { cli_config, lock_file: None, plugin_dirs: Vec::new() };
         if let Some(mirror) = &self.mirror {
             let plugin_dirs =
                 if release.era() < Era::V013 { plugin_dirs(mirror) } else { Vec::new() };
-            return InitSetup { plugin_dirs, ..plain(self.cli_config.mirror_only(mirror)) };
+            return Ok(InitSetup { plugin_dirs, ..plain(self.cli_config.mirror_only(mirror)) });
         }
-        let text = lock.unwrap_or_default();
         // A legacy release has no lock file. Of one that is broken, the engine will say what is wrong.
-        let Some(providers) = lock_file::parse(text).ok().filter(|_| !release.is_legacy()) else {
-            return plain(self.cli_config.registries_only());
+        let Some(providers) = providers.ok().filter(|_| !release.is_legacy()) else {
+            return Ok(plain(self.cli_config.registries_only()));
         };
         let fills: Vec<_> =
             providers.iter().map(|one| self.warm(release.engine, program, one)).collect();
@@ -85,10 +87,10 @@ impl Providers {
                 _ => uncached.push(&*locked.address),
             }
         }
-        InitSetup {
+        Ok(InitSetup {
             lock_file: (!additions.is_empty()).then(|| lock_file::with_hashes(text, &additions)),
             ..plain(self.cli_config.cache_first(&self.cache.dir(), &cached, &uncached))
-        }
+        })
     }
 
     async fn warm(&self, engine: Engine, program: &Path, locked: &Locked) -> Option<Hashes> {
@@ -138,8 +140,8 @@ impl Providers {
             let (Locked { address, version, .. }, platform) = (locked, platform());
             let message = format!("No locked hash matches {address} {version} for {platform}.");
             let fix = format!(
-                "If you trust the provider, run the engine's \"providers lock -platform={platform}\" \
-                 command, commit the file and plan again."
+                "If you trust the provider, run \"providers lock -platform={platform}\" with \
+                 Terraform or OpenTofu, commit the file and plan again."
             );
             return Err(Problem::new(message, fix).at(lock_file::NAME, None).into());
         }

@@ -3,12 +3,14 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
 use futures::future::join_all;
 use serde_json::json;
 use sluice_model::engine::{Engine, EngineWish};
 use sluice_toolchain::{Error, Evidence, Settings};
 use tempfile::tempdir;
+use url::Url;
 
 use crate::harness::{FileServer, PLATFORM, open, real, release, settings, sha256, zip_of};
 use crate::signer::Signer;
@@ -21,6 +23,16 @@ fn archive(engine: Engine, version: &str) -> Vec<u8> {
     let program = stand_in(engine, version);
     let files = [("LICENSE", &b"text"[..]), (engine.program(), program.as_bytes())];
     zip_of(&files, zip::CompressionMethod::Deflated)
+}
+
+fn downloading(root: &Path, url: Url) -> Settings {
+    Settings {
+        download: true,
+        opentofu_url: Some(url.clone()),
+        terraform_url: Some(url),
+        signing_keys: Some(root.join("keys.asc")),
+        ..settings(root)
+    }
 }
 
 /// A release server with version 1.9.1, laid out as the engine's publisher does it.
@@ -71,14 +83,8 @@ impl Site {
         server.put(&signature_path, signature);
 
         fs::write(root.join("keys.asc"), Signer::new().armored() + &signer.armored()).unwrap();
-        let url = format!("{}/m/", server.url.replace("//", "//user:hunter2@")).parse().ok();
-        let settings = Settings {
-            download: true,
-            opentofu_url: url.clone(),
-            terraform_url: url,
-            signing_keys: Some(root.join("keys.asc")),
-            ..settings(root)
-        };
+        let url = format!("{}/m/", server.url.replace("//", "//user:hunter2@"));
+        let settings = downloading(root, url.parse().unwrap());
         Self { server, settings, signer, sums, archive_path, sums_path, signature_path }
     }
 }
@@ -177,5 +183,38 @@ pub async fn a_missing_release_is_the_users_problem(engine: Engine) {
         let error = toolchain.engine(&release(engine, "1.9.99")).await.unwrap_err();
         assert!(matches!(&error, Error::Problem(p) if p.message.contains(told)), "{error}");
         assert_eq!(site.server.requests(""), usize::from(download));
+    }
+}
+
+/// This binary's part as a process of its own, whose memory can be capped.
+pub async fn download(root: &str, url: &str) {
+    let toolchain = open(&downloading(Path::new(root), url.parse().unwrap())).await;
+    match toolchain.engine(&release(Engine::Opentofu, "1.9.1")).await {
+        Ok(program) => println!("installed {} MB", program.metadata().unwrap().len() >> 20),
+        Err(error) => println!("{error}"),
+    }
+}
+
+pub async fn the_limits_of_an_archive_hold_in_little_memory() {
+    use zip::CompressionMethod::{Deflated, Stored};
+    for (megabytes, method, told) in [
+        (511, Stored, "installed 511 MB"),
+        (2_000, Stored, "it is over 512 MB"),
+        (1_024, Deflated, "installed 1024 MB"),
+        (3_000, Deflated, "the program is over 1024 MB"),
+    ] {
+        let root = tempdir().unwrap();
+        let site = Site::start(Engine::Opentofu, root.path()).await;
+        let zip = zip_of(&[("tofu", &vec![0; megabytes << 20])], method);
+        let sums = site.sums.replace(&sha256(&archive(Engine::Opentofu, "1.9.1")), &sha256(&zip));
+        site.server.put(&site.archive_path, zip);
+        site.server.put(&site.signature_path, site.signer.sign(sums.as_bytes()));
+        site.server.put(&site.sums_path, sums);
+
+        let mut capped = Command::new("prlimit");
+        capped.args(["--data=200000000", "--cpu=300"]).arg(std::env::current_exe().unwrap());
+        capped.arg("as-downloader").arg(root.path()).arg(format!("{}/m/", site.server.url));
+        let output = tokio::task::block_in_place(|| capped.output().unwrap());
+        assert!(String::from_utf8_lossy(&output.stdout).contains(told), "{told}: {output:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! The toolchain against real engines, a loopback release server and a loopback registry.
 //!
-//! This binary is also the sandbox's shim.
+//! This binary is also the sandbox's shim, and a downloader whose memory is capped.
 
 mod engines;
 mod harness;
@@ -12,24 +12,34 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use sluice_model::engine::Engine;
+use tokio::runtime::Runtime;
 
 macro_rules! for_each_engine {
     ($($test:path),* $(,)?) => {
         Engine::PUBLISHED.into_iter().flat_map(|engine| [$(
-            Trial::test(format!("{}::{}", stringify!($test), engine.as_str()), move || {
-                let runtime = tokio::runtime::Runtime::new()?;
-                // Spawned, which also proves that the toolchain's futures are `Send`.
-                Ok(runtime.block_on(runtime.spawn($test(engine)))?)
-            })
+            trial(format!("{}::{}", stringify!($test), engine.as_str()), $test(engine))
         ),*]).collect()
     };
 }
 
+fn trial(name: String, test: impl Future<Output = ()> + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        let runtime = Runtime::new()?;
+        // Spawned, which also proves that the toolchain's futures are `Send`.
+        Ok(runtime.block_on(runtime.spawn(test))?)
+    })
+}
+
 fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some("as-shim") {
-        return sluice_sandbox::supervise();
+    match Vec::from_iter(std::env::args().skip(1)).as_slice() {
+        [role] if role == "as-shim" => return sluice_sandbox::supervise(),
+        [role, root, url] if role == "as-downloader" => {
+            Runtime::new().unwrap().block_on(engines::download(root, url));
+            return ExitCode::SUCCESS;
+        }
+        _ => {}
     }
-    let trials = for_each_engine![
+    let mut trials: Vec<_> = for_each_engine![
         engines::installed_engines_are_found_by_any_usual_name,
         engines::the_inspector_is_an_installed_engine_that_fits,
         engines::workers_that_share_a_cache_download_once,
@@ -42,5 +52,8 @@ fn main() -> ExitCode {
         providers::a_badly_signed_provider_is_not_cached,
         providers::a_mirror_is_the_only_source_packed_or_not,
     ];
+    let name = "engines::the_limits_of_an_archive_hold_in_little_memory";
+    let long = trial(name.into(), engines::the_limits_of_an_archive_hold_in_little_memory());
+    trials.push(long.with_ignored_flag(true));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -1,12 +1,11 @@
-//! Each stated limit, just under and far over, with memory and processor time capped.
+//! The limits on what a repository holds, through the commands that read it.
 
 use std::fs;
 use std::path::Path;
 
+use super::MB;
 use crate::cli::outcome;
 use crate::harness::*;
-
-const MB: usize = 1024 * 1024;
 
 /// The kernel ends it by a signal past either cap. They are set for an unoptimised build.
 fn capped(dir: &Path, args: &[&str]) -> (Option<i32>, String) {
@@ -122,6 +121,17 @@ fn the_limits_of_a_repository() {
     try_limit(check, [250, 1_000_000], "cannot be parsed", |levels| {
         one("main.tf", format!("locals {{\n a = {}\n}}\n", nested(levels)))
     });
+    try_limit(check, [32, 4_000], "more than 32 module calls", |levels| {
+        let dir = |n| if n == 0 { "app".to_owned() } else { format!("m{n}") };
+        let call = |n| format!("module \"m\" {{\n source = \"../m{}\"\n}}\n", n + 1);
+        let read = "data \"terraform_remote_state\" \"a\" {\n backend = \"local\"\n \
+            config = { path = \"../network/terraform.tfstate\" }\n}\n";
+        let calls = (0..levels).map(|n| (format!("{}/main.tf", dir(n)), call(n)));
+        calls
+            .chain(one(&format!("m{levels}/main.tf"), read))
+            .chain(one("network/main.tf", ""))
+            .collect()
+    });
     // Each of the second half depends on all of the first.
     try_limit(check, [499, 2_000], "250000", |half| {
         let files = ["a", "b"]
@@ -200,115 +210,4 @@ fn the_limits_of_counts_and_calls() {
     try_limit(&["engine", "plan"], [100_000, 1_000_000_000], "100000.", |count| {
         one("main.tf", format!("resource \"terraform_data\" \"a\" {{\n count = {count}\n}}\n"))
     });
-}
-
-fn cap(process: &Process, megabytes: usize) {
-    let limit = rustix::process::Rlimit { current: Some((megabytes * MB) as u64), maximum: None };
-    let pid = rustix::process::Pid::from_raw(process.pid().cast_signed());
-    rustix::process::prlimit(pid, rustix::process::Resource::Data, limit).unwrap();
-}
-
-/// Sends a body whose length is not announced, and which the server would not have room for.
-async fn flood(request: reqwest::RequestBuilder) -> Option<u16> {
-    let piece = axum::body::Bytes::from(vec![b' '; MB]);
-    let pieces =
-        futures::stream::iter((0..10_000).map(move |_| Ok::<_, std::io::Error>(piece.clone())));
-    // The refusal may be lost, as the server hangs up in the middle of the sending.
-    request
-        .body(reqwest::Body::wrap_stream(pieces))
-        .send()
-        .await
-        .ok()
-        .map(|it| it.status().as_u16())
-}
-
-#[tokio::test]
-async fn the_limits_of_a_server() {
-    let rig = Setup::new().await.start().await;
-    cap(rig.sluice.as_ref().unwrap(), 1_500);
-    let mr = rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await;
-    mr.board("ready to apply").await;
-
-    let hook = || reqwest::Client::new().post(format!("{}/events/gitlab", rig.url()));
-    assert_eq!(hook().body(vec![b' '; 25 * MB]).send().await.unwrap().status(), 401);
-    assert!(matches!(flood(hook()).await, None | Some(413)));
-    let small = futures::future::join_all((0..500).map(|_| hook().body("{}").send())).await;
-    assert!(
-        small.into_iter().all(|it| it.unwrap().status() == 401),
-        "more than it reads side by side only wait"
-    );
-
-    let command = |bytes: usize| format!("sluice plan -- -var=a={}", "x".repeat(bytes - 22));
-    let accepted = mr.say(WRITER, &command(8 * 1024)).await;
-    assert_has(&mr.answer(WRITER, &command(900_000)).await, &["8 KB"]);
-    rig.settle().await;
-    assert_eq!(mr.reactions(accepted).await, 1);
-
-    assert_eq!(rig.get("runs?limit=1000").await.status(), 200);
-    assert_eq!(rig.get("runs?limit=1000000").await.status(), 400);
-
-    let token = serde_json::json!({"name": "one", "scope": "read", "days": 366});
-    for made in 0..150 {
-        let request = reqwest::Client::new()
-            .post(format!("{}/api/v1/tokens", rig.url()))
-            .bearer_auth(ADMIN_TOKEN);
-        assert_eq!(request.json(&token).send().await.unwrap().status().is_success(), made < 100);
-    }
-
-    let state = format!(
-        "{}/api/v1/projects/{}/state",
-        rig.url(),
-        rig.project("app").await["id"].as_str().unwrap()
-    );
-    let import = || reqwest::Client::new().put(&state).bearer_auth(ADMIN_TOKEN);
-    assert!(matches!(flood(import()).await, None | Some(413)));
-    let head = r#"{"version": 4, "serial": 1, "lineage": "large", "terraform_version": "1.11.5", "resources": []}"#;
-    let largest = head.to_owned() + &" ".repeat(256 * MB - head.len());
-    assert!(import().body(largest).send().await.unwrap().status().is_success());
-    assert!(!rig.sluice.as_ref().unwrap().log().contains("memory allocation"));
-}
-
-/// An unoptimised build takes longer to compress and seal gigabytes than other tests wait.
-async fn in_the_end(mr: &Mr<'_>, text: &str) {
-    let (head, started) = (mr.head().await, std::time::Instant::now());
-    while started.elapsed().as_secs() < 1_800 {
-        let board = mr.current_board().await;
-        if board.contains(&head[..8]) && board.contains(text) {
-            return;
-        }
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    }
-    mr.board(text).await;
-}
-
-#[tokio::test]
-#[ignore = "takes long: scripts/test --all"]
-async fn the_limits_of_a_run() {
-    let rig = Setup::new().await.start().await;
-    cap(rig.sluice.as_ref().unwrap(), 3_000);
-    let leaving = |script: &str| [write("app/main.tf", on_plan(script) + &thing("a", "1"))];
-    let mr = rig.open("app", &leaving("truncate -s 8100M sparse")).await;
-    in_the_end(&mr, "ready to apply").await;
-    for script in ["truncate -s 500G sparse", "head -c 2G /dev/urandom > dense"] {
-        mr.push(&leaving(script)).await;
-        in_the_end(&mr, "over the limit of 1024 MB").await;
-    }
-    mr.push(&leaving("head -c 1000M /dev/urandom > dense")).await;
-    in_the_end(&mr, "ready to apply").await;
-
-    for (name, lines, is_cut) in [("under", 1_900, false), ("over", 8_000, true)] {
-        let script = format!(
-            "head -c {} /dev/zero | tr '\\0' x | fold -w 50000; echo; echo the-last-line",
-            lines * 50_000
-        );
-        mr.push(&[write("app/main.tf", on_apply(name, &script))]).await;
-        in_the_end(&mr, "ready to apply").await;
-        mr.comment(WRITER, "apply").await;
-        in_the_end(&mr, "Applied 1 project").await;
-        let log = rig.log(rig.runs("apply").await.last().unwrap()).await;
-        assert_eq!(
-            (log.contains("The log is cut here"), log.contains(": the-last-line")),
-            (is_cut, !is_cut)
-        );
-    }
 }

@@ -1,0 +1,106 @@
+//! The limits on what a run reads, prints and leaves.
+
+use super::{MB, cap};
+use crate::harness::*;
+
+/// An unoptimised build takes longer to compress and seal gigabytes than other tests wait.
+async fn in_the_end(mr: &Mr<'_>, text: &str) {
+    let (head, started) = (mr.head().await, std::time::Instant::now());
+    while started.elapsed().as_secs() < 1_800 {
+        let board = mr.current_board().await;
+        if board.contains(&head[..8]) && board.contains(text) {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+    mr.board(text).await;
+}
+
+#[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
+async fn the_limits_of_a_run() {
+    let rig = Setup::new().await.start().await;
+    cap(rig.sluice.as_ref().unwrap(), 3_000);
+    let leaving = |script: &str| [write("app/main.tf", on_plan(script) + &thing("a", "1"))];
+    let mr = rig.open("app", &leaving("truncate -s 8100M sparse")).await;
+    in_the_end(&mr, "ready to apply").await;
+    for script in ["truncate -s 500G sparse", "head -c 2G /dev/urandom > dense"] {
+        mr.push(&leaving(script)).await;
+        in_the_end(&mr, "over the limit of 1024 MB").await;
+    }
+    mr.push(&leaving("head -c 1000M /dev/urandom > dense")).await;
+    in_the_end(&mr, "ready to apply").await;
+
+    for (name, lines, is_cut) in [("under", 1_900, false), ("over", 8_000, true)] {
+        let script = format!(
+            "head -c {} /dev/zero | tr '\\0' x | fold -w 50000; echo; echo the-last-line",
+            lines * 50_000
+        );
+        mr.push(&[write("app/main.tf", on_apply(name, &script))]).await;
+        in_the_end(&mr, "ready to apply").await;
+        mr.comment(WRITER, "apply").await;
+        in_the_end(&mr, "Applied 1 project").await;
+        let log = rig.log(rig.runs("apply").await.last().unwrap()).await;
+        assert_eq!(
+            (log.contains("The log is cut here"), log.contains(": the-last-line")),
+            (is_cut, !is_cut)
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_limits_of_a_lock_file() {
+    let rig = Setup::new().await.start().await;
+    cap(rig.sluice.as_ref().unwrap(), 1_500);
+    let comment = |bytes: usize| format!("#{}\n", "x".repeat(bytes - 2));
+    let providers = |count: usize| {
+        let entry = |n| format!("provider \"a.test/a/p{n}\" {{\n  version = \"1.0.0\"\n}}\n");
+        String::from_iter((0..count).map(entry))
+    };
+    let mr = rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await;
+    for (text, expected) in [
+        (comment(50 * MB), "lock file is over 1 MB"),
+        (providers(15_000), "over 200 providers"),
+        (providers(200), "ready to apply"),
+        (comment(MB), "ready to apply"),
+    ] {
+        mr.push(&[write("app/.terraform.lock.hcl", text)]).await;
+        in_the_end(&mr, expected).await;
+    }
+    mr.comment(WRITER, "apply").await;
+    in_the_end(&mr, "Applied 1 project").await;
+}
+
+#[tokio::test]
+async fn the_limit_of_a_line() {
+    let script = [MB - 100, 100 * MB]
+        .map(|length| format!("head -c {length} /dev/zero | tr '\\0' x; echo ' the-end'; "));
+    let hook = serde_json::json!({ "run": script.concat() + "echo the-last-line" });
+    let rules = format!("repos:\n  - id: '*'\n    pre_workflow_hooks: [{hook}]\n");
+    let rig = Setup::new().await.rules(&rules).start().await;
+    cap(rig.sluice.as_ref().unwrap(), 1_500);
+    let mr = rig.open("app", &[write("README.md", "")]).await;
+    mr.status_is("sluice/plan", State::Success).await;
+
+    let log = rig.log(&rig.runs("discover").await[0]).await;
+    let [whole, cut, last] = ["x the-end\n", "x… [line cut at 1 MB]\n", "\nthe-last-line\n"]
+        .map(|end| log.matches(end).count());
+    assert!(whole > 0 && cut == whole && last == whole, "{whole} {cut} {last}");
+}
+
+#[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
+async fn the_limit_of_a_plans_json() {
+    let rig = Setup::new().await.env("SLUICE_DEFAULT_ENGINE", "opentofu");
+    let rig = rig.env("SLUICE_RUN_MEMORY_MB", "12000").start().await;
+    cap(rig.sluice.as_ref().unwrap(), 12_000);
+    // The JSON holds an output three times, and spells this character with six.
+    let with_json_of = |megabytes: usize| {
+        let output = "output \"text\" {\n  value = file(\"text\")\n}\n";
+        [write("app/main.tf", output), write("app/text", "<".repeat(megabytes * MB / 18))]
+    };
+    let mr = rig.open("app", &with_json_of(1_020)).await;
+    in_the_end(&mr, "ready to apply").await;
+    mr.push(&with_json_of(2_000)).await;
+    in_the_end(&mr, "JSON is over the limit of 1024 MB").await;
+}
