@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use sluice_config::initialised_state_key;
-use sluice_engine::{CALL_LOG, REFUSAL, json_in_plan};
+use sluice_engine::{CALL_LOG, REFUSAL, THEN, json_in_plan};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Era, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
@@ -125,27 +125,21 @@ impl<'a> Driver<'a> {
         self.project.workflow().is_some() && self.adopted.is_none()
     }
 
-    pub fn step(&self, args: &[&str]) -> Step {
+    /// With no program yet.
+    pub fn blank_step(&self) -> Step {
         let mut step =
             self.attempt.confined_to(&self.checkout.root, self.rights, self.started.elapsed());
         step.read.push(self.checkout.cli_config());
         if self.project.workflow().is_some() {
             step.read.extend_from_slice(&self.attempt.worker.tool_dirs);
         }
-        Step {
-            program: self.program.clone(),
-            args: self
-                .release
-                .engine
-                .leading_args()
-                .iter()
-                .chain(args)
-                .map(ToString::to_string)
-                .collect(),
-            env: self.env.clone(),
-            dir: self.checkout.project_path(),
-            ..step
-        }
+        Step { env: self.env.clone(), dir: self.checkout.project_path(), ..step }
+    }
+
+    pub fn step(&self, args: &[impl AsRef<str>]) -> Step {
+        let leading = self.release.engine.leading_args().iter().copied();
+        let args = leading.chain(args.iter().map(AsRef::as_ref)).map(String::from).collect();
+        Step { program: self.program.clone(), args, ..self.blank_step() }
     }
 
     #[tracing::instrument(name = "step", skip_all, fields(otel.name = self.command_of(&step), engine = %self.release))]
@@ -168,7 +162,9 @@ impl<'a> Driver<'a> {
     }
 
     fn command_of(&self, step: &Step) -> String {
-        step.args.get(self.release.engine.leading_args().len()).cloned().unwrap_or_default()
+        let chained = step.args.iter().position(|it| it == THEN).map(|at| at + 1);
+        let at = chained.unwrap_or(self.release.engine.leading_args().len());
+        step.args.get(at).cloned().unwrap_or_default()
     }
 
     pub async fn run(&self, args: &[&str], stdout: Stdout) -> Result<Ran<'a>> {
@@ -249,15 +245,7 @@ impl<'a> Driver<'a> {
         self.init_on(Backend::Own, None).await
     }
 
-    /// The only command that can fetch private modules. A later one keeps the modules that it has,
-    /// and forgets the backend that it had `before`.
-    pub async fn init_on(&self, backend: Backend, before: Option<Backend>) -> Result<Ran<'a>> {
-        let mut own = self.configure().await?;
-        let declared =
-            self.project.backend_config.iter().map(|value| format!("-backend-config={value}"));
-        let settings =
-            self.adopted.as_ref().map_or_else(|| declared.collect(), |it| it.backend.clone());
-        own.extend(settings.into_iter().filter(|_| backend == Backend::Own));
+    async fn init_args(&self, backend: Backend, before: Option<Backend>) -> Result<Vec<String>> {
         let mut args = vec!["init", "-input=false", "-no-color"];
         args.extend((backend == Backend::None).then_some("-backend=false"));
         args.extend(before.map(|_| "-get=false"));
@@ -265,8 +253,19 @@ impl<'a> Driver<'a> {
         if before.is_some_and(|it| it != Backend::Copy || backend != Backend::Copy) {
             args.push("-reconfigure");
         }
-        args.extend(own.iter().map(String::as_str));
-        let mut step = self.step(&args);
+        let declared =
+            self.project.backend_config.iter().map(|value| format!("-backend-config={value}"));
+        let settings =
+            self.adopted.as_ref().map_or_else(|| declared.collect(), |it| it.backend.clone());
+        let settings = settings.into_iter().filter(|_| backend == Backend::Own);
+        let providers = self.configure().await?;
+        Ok(args.into_iter().map(String::from).chain(providers).chain(settings).collect())
+    }
+
+    /// The only command that can fetch private modules. A later one keeps the modules that it has,
+    /// and forgets the backend that it had `before`.
+    pub async fn init_on(&self, backend: Backend, before: Option<Backend>) -> Result<Ran<'a>> {
+        let mut step = self.step(&self.init_args(backend, before).await?);
         step.env.extend(self.attempt.module_access());
         let ran = self.run_step(step.clone(), Stdout::Live(self.secrets.masker())).await?;
         // A remote backend's `init` rejects a workspace that does not exist yet; `plan` creates it.
@@ -345,13 +344,22 @@ impl<'a> Driver<'a> {
             .await
     }
 
+    fn plan_args(&self, out: &str, extra: &[String]) -> Vec<String> {
+        let out = format!("-out={}", self.checkout.root.join(out).display());
+        let own = ["plan", "-input=false", "-no-color", "-lock=false", &out].map(String::from);
+        [&own[..], &self.var_files(), extra].concat()
+    }
+
     /// `plan`, saved to `out` in the checkout.
     pub async fn plan(&self, out: &str, extra: &[String], stdout: Stdout) -> Result<Ran<'a>> {
-        let mut own = vec![format!("-out={}", self.checkout.root.join(out).display())];
-        own.extend(self.var_files());
-        let mut args = vec!["plan", "-input=false", "-no-color", "-lock=false"];
-        args.extend(own.iter().chain(extra).map(String::as_str));
-        self.run(&args, stdout).await
+        self.run_step(self.step(&self.plan_args(out, extra)), stdout).await
+    }
+
+    /// Both in one process, which only the embedded engine can do. It gets no private modules.
+    pub async fn init_and_plan(&self, extra: &[String]) -> Result<Ran<'a>> {
+        let init = self.init_args(Backend::Own, None).await?;
+        let args = [init, vec![THEN.to_owned()], self.plan_args(PLAN_FILE, extra)].concat();
+        self.run_step(self.step(&args), Stdout::Held).await
     }
 
     pub async fn show_plan(&self, file: &str) -> Result<Plan> {

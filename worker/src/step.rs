@@ -103,11 +103,14 @@ impl Attempt {
         stdout: Stdout,
     ) -> Result<Ran<'_>> {
         let mut transcript = Transcript::new(&self.log, &self.identity, stdout, self.dir.path())?;
-        let exit = self
-            .worker
-            .sandbox
-            .run(step, stop, &mut |stream, bytes| transcript.push(stream, bytes))
-            .await?;
+        let stop = stop.child_token();
+        let mut take = |stream, bytes: &[u8]| {
+            transcript.push(stream, bytes);
+            if transcript.is_overfull() {
+                stop.cancel();
+            }
+        };
+        let exit = self.worker.sandbox.run(step, &stop, &mut take).await?;
         transcript.finish();
         tracing::debug!(command = step.args.first(), ?exit, "a step has ended");
         Ok(Ran { exit, transcript })

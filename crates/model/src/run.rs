@@ -271,6 +271,9 @@ pub struct PlanTask {
     /// Why it cannot be planned. The run fails with this, for people to see.
     #[serde(default)]
     pub problem: Option<Problem>,
+    /// If so, its `init` needs no access to private modules.
+    #[serde(default)]
+    pub calls_no_module: bool,
 }
 
 impl PlanTask {
@@ -287,6 +290,7 @@ impl PlanTask {
             purpose,
             scrutiny: Scrutiny::default(),
             problem: None,
+            calls_no_module: false,
         }
     }
 }

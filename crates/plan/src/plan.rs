@@ -32,6 +32,7 @@ pub struct Plan {
     secrets: Secrets,
     remote_reads: Vec<RemoteRead>,
     needs_schemas: bool,
+    starts_empty: bool,
     origin: Origin,
 }
 
@@ -79,6 +80,7 @@ impl Plan {
             applyable: source.applyable == Some(true),
             knows_moved_blocks: engine_version.is_none_or(|version| version >= (1, 1)),
             needs_schemas: engine_version.is_some_and(|version| version < (1, 5)),
+            starts_empty: prior.root_module.resources().iter().all(|(_, it)| it.mode == "data"),
             ..Self::default()
         };
         plan.resources = plan.read_changes(source.resource_changes, schemas)?;
@@ -198,6 +200,11 @@ impl Plan {
     /// schema makes a value sensitive. If so, parse again with [`Plan::parse_with`].
     pub fn needs_schemas(&self) -> bool {
         self.needs_schemas
+    }
+
+    /// Whether the state is known to manage nothing yet.
+    pub fn starts_empty(&self) -> bool {
+        self.starts_empty
     }
 
     /// Whether some sensitive value is unknown until the apply, whose output the plan's secrets

@@ -240,7 +240,10 @@ impl Store {
         .execute(&mut **tx)
         .await?;
         self.notify_of_run(tx, run).await?;
-        inbox::post(&mut **tx, mr, &Event::RunEnded { run }).await
+        match outcome {
+            Outcome::Planned { .. } => inbox::post_plan_ended(&mut **tx, mr, run).await,
+            _ => inbox::post(&mut **tx, mr, &Event::RunEnded { run }).await,
+        }
     }
 
     pub(crate) async fn open_outcome(&self, run: Uuid, sealed: Vec<u8>) -> Result<Outcome> {

@@ -82,6 +82,29 @@ pub(crate) async fn post(executor: impl PgExecutor<'_>, mr: Uuid, event: &Event)
     insert(executor, mr, None, Some(event)).await
 }
 
+/// Each turn rewrites the whole conversation. So while more of its runs are queued, the end of a plan
+/// waits a moment for others. Any event that is due takes it along.
+pub(crate) async fn post_plan_ended(
+    executor: impl PgExecutor<'_>,
+    mr: Uuid,
+    run: Uuid,
+) -> Result<()> {
+    sqlx::query(
+        "with queue as (select exists (select from runs where mr_id = $1 and status = 'queued') as has_more),
+         added as (
+             insert into inbox (mr_id, event, trace, not_before)
+             select $1, $2::json, $3, now() + has_more::integer * interval '0.5 seconds' from queue
+         )
+         select pg_notify('sluice_inbox', '') from queue where not has_more",
+    )
+    .bind(mr)
+    .bind(json(&Event::RunEnded { run })?)
+    .bind(sluice_telemetry::current())
+    .execute(executor)
+    .await?;
+    Ok(())
+}
+
 impl Store {
     /// Stores `event` unless this merge request has had `dedupe` before. With no event, only
     /// remembers `dedupe`.

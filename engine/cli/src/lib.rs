@@ -44,6 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Install providers and modules, and set up the backend
+    #[command(after_help = "End with -then and another command to run that in the same process.")]
     Init(init::Args),
     /// Check the configuration, with no state and no credentials
     Validate(inspect::ValidateArgs),
@@ -82,8 +83,23 @@ enum Command {
 /// Puts the JSON of a plan into words.
 pub type Narrator = fn(&str) -> Result<String, String>;
 
+/// Ends the arguments of `init`. What follows is a command to run in the same process if that succeeds.
+pub const THEN: &str = "-then";
+
 /// `arguments` are those after `sluice engine`.
-pub fn run(arguments: Vec<OsString>, narrator: Narrator) -> ExitCode {
+pub fn run(mut arguments: Vec<OsString>, narrator: Narrator) -> ExitCode {
+    let is_init = arguments.first().is_some_and(|it| it == "init");
+    let Some(at) = arguments.iter().position(|it| is_init && it == THEN) else {
+        return run_command(arguments, narrator);
+    };
+    let next = arguments.drain(at..).skip(1).collect();
+    match run_command(arguments, narrator) {
+        ExitCode::SUCCESS => run_command(next, narrator),
+        failure => failure,
+    }
+}
+
+fn run_command(arguments: Vec<OsString>, narrator: Narrator) -> ExitCode {
     let arguments = arguments::with_inherited(arguments, |name| std::env::var(name).ok());
     let cli = match Cli::try_parse_from(arguments::with_two_dashes(arguments)) {
         Ok(cli) => cli,

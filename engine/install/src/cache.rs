@@ -39,15 +39,24 @@ impl Cache {
         Ok(file.persist(path).map(drop)?)
     }
 
+    fn known_hash(&self, stamp: &str) -> Option<String> {
+        String::from_utf8(self.read(&hash_name(stamp))?).ok()
+    }
+
+    /// Whether it has both the hash and the schemas. It hashes nothing to find out.
+    pub fn knows(&self, package: &Path) -> bool {
+        let hash = stamp(package).ok().and_then(|stamp| self.known_hash(&stamp));
+        hash.is_some_and(|hash| self.has_schemas(&hash))
+    }
+
     pub fn hash(&self, package: &Path) -> io::Result<String> {
         let before = stamp(package)?;
-        let name = format!("hashes/{before}");
-        if let Some(known) = self.read(&name).and_then(|it| String::from_utf8(it).ok()) {
+        if let Some(known) = self.known_hash(&before) {
             return Ok(known);
         }
         let hash = hash_package(package)?;
         if stamp(package)? == before {
-            _ = self.write(&name, hash.as_bytes());
+            _ = self.write(&hash_name(&before), hash.as_bytes());
         }
         Ok(hash)
     }
@@ -71,6 +80,10 @@ impl Cache {
     pub(crate) fn shelf(&self, release: &Path) -> Option<PathBuf> {
         Some(self.0.as_ref()?.join("packages").join(release))
     }
+}
+
+fn hash_name(stamp: &str) -> String {
+    format!("hashes/{stamp}")
 }
 
 fn schemas_name(hash: &str) -> io::Result<String> {

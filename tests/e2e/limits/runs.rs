@@ -1,5 +1,8 @@
 //! The limits on what a run reads, prints and leaves.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use super::{MB, cap};
 use crate::harness::*;
 
@@ -8,8 +11,8 @@ async fn in_the_end(mr: &Mr<'_>, text: &str) {
     let (head, started) = (mr.head().await, std::time::Instant::now());
     while started.elapsed().as_secs() < 1_800 {
         let board = mr.current_board().await;
-        if board.contains(&head[..8]) && board.contains(text) {
-            return;
+        if board.contains(&head[..8]) && (board.contains(text) || board.contains('❌')) {
+            return assert_has(&board, &[text]);
         }
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
@@ -90,17 +93,32 @@ async fn the_limit_of_a_line() {
 
 #[tokio::test]
 #[ignore = "takes long: scripts/test --all"]
-async fn the_limit_of_a_plans_json() {
+async fn a_plans_json_just_under_its_limit_is_read() {
     let rig = Setup::new().await.env("SLUICE_DEFAULT_ENGINE", "opentofu");
+    // OpenTofu needs most of this, and inherits the cap.
     let rig = rig.env("SLUICE_RUN_MEMORY_MB", "12000").start().await;
     cap(rig.sluice.as_ref().unwrap(), 12_000);
     // The JSON holds an output three times, and spells this character with six.
-    let with_json_of = |megabytes: usize| {
-        let output = "output \"text\" {\n  value = file(\"text\")\n}\n";
-        [write("app/main.tf", output), write("app/text", "<".repeat(megabytes * MB / 18))]
-    };
-    let mr = rig.open("app", &with_json_of(1_020)).await;
+    let (output, text) =
+        ("output \"text\" {\n  value = file(\"text\")\n}\n", "<".repeat(1_020 * MB / 18));
+    let mr = rig.open("app", &[write("app/main.tf", output), write("app/text", text)]).await;
     in_the_end(&mr, "ready to apply").await;
-    mr.push(&with_json_of(2_000)).await;
+}
+
+/// No engine has the memory for JSON far over the limit, so `show` alone is a stand-in.
+#[tokio::test]
+async fn a_plans_json_that_never_ends_is_refused() {
+    let (bin, base) = (temp_dir(), tools().join("base"));
+    let script = format!(
+        "#!/bin/sh\ncase $1 in\nversion) echo OpenTofu v1.11.5 ;;\nshow) exec yes ;;\n*) exec {:?} \"$@\" ;;\nesac\n",
+        base.join("bin/tofu")
+    );
+    fs::write(bin.path().join("tofu"), script).unwrap();
+    fs::set_permissions(bin.path().join("tofu"), PermissionsExt::from_mode(0o755)).unwrap();
+    let rig = Setup::new().await.env("SLUICE_DEFAULT_ENGINE", "opentofu");
+    let rig = rig.env("SLUICE_ENGINE_PATH", bin.path().to_str().unwrap());
+    let rig = rig.env("SLUICE_RUN_READ", base.to_str().unwrap()).start().await;
+    cap(rig.sluice.as_ref().unwrap(), 3_000);
+    let mr = rig.open("app", &[write("app/main.tf", thing("a", "1"))]).await;
     in_the_end(&mr, "JSON is over the limit of 1024 MB").await;
 }

@@ -178,12 +178,23 @@ async fn make_plan(
         warm_provider_cache(driver)?;
         return check_state(driver, on).map(|()| planned);
     }
-    if !is_initialised {
-        init(driver, on).await?;
-    }
-    client.revoke_module_token().await?;
-    warm_provider_cache(driver)?;
-    Ok(Planned { plan: Some(plan_and_show(driver, on, &task.args).await?), printed: String::new() })
+    let is_one_step = driver.release.engine == Engine::Embedded && task.calls_no_module;
+    let plan = if is_one_step && !is_initialised && on.project.state.is_some() {
+        let ran = driver.init_and_plan(&task.args).await?;
+        warm_provider_cache(driver)?;
+        if ran.succeeded() || driver.initialised_state().is_ok() {
+            check_state(driver, on)?;
+        }
+        show(driver, on, &task.args, ran).await?
+    } else {
+        if !is_initialised {
+            init(driver, on).await?;
+        }
+        client.revoke_module_token().await?;
+        warm_provider_cache(driver)?;
+        plan_and_show(driver, on, &task.args).await?
+    };
+    Ok(Planned { plan: Some(plan), printed: String::new() })
 }
 
 async fn plan_and_hand_over(
@@ -248,7 +259,16 @@ pub async fn plan_and_show(
     on: &ProjectTask,
     args: &[String],
 ) -> Result<Plan> {
-    let mut ran = driver.plan(PLAN_FILE, args, Stdout::Held).await?;
+    let ran = driver.plan(PLAN_FILE, args, Stdout::Held).await?;
+    show(driver, on, args, ran).await
+}
+
+async fn show(
+    driver: &mut Driver<'_>,
+    on: &ProjectTask,
+    args: &[String],
+    mut ran: Ran<'_>,
+) -> Result<Plan> {
     if !ran.succeeded() {
         learn_secrets_of_failure(driver, on, args, &mut ran).await?;
         return Err(driver.conclude(ran).err().unwrap_or_else(|| Outcome::Stopped.into()));

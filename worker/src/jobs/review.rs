@@ -25,7 +25,8 @@ pub async fn review(
         false => Selected::locked_in(&driver.checkout.lock_file()?.unwrap_or_default()),
     });
     let mut providers_before = scrutiny.providers.clone();
-    if providers_before.is_empty() && !providers.is_empty() && task.established.is_some() {
+    let has_a_past = task.established.is_some() && !plan.starts_empty();
+    if providers_before.is_empty() && !providers.is_empty() && has_a_past {
         let dir = Some(&task.on.project.id.dir).filter(|dir| *dir != ".");
         let path = dir.map_or(LOCK_FILE.to_owned(), |dir| format!("{dir}/{LOCK_FILE}"));
         let committed = attempt.git.text(&task.on.source.base, &path).await;

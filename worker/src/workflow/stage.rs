@@ -176,7 +176,7 @@ impl Stage {
         stdout: Stdout,
         driver: &Driver<'a>,
     ) -> Result<Ran<'a>> {
-        let mut step = driver.step(&[]);
+        let mut step = driver.blank_step();
         script::fill_in(&mut step, script, driver.attempt);
         step.read.extend([self.stand_in.clone(), driver.program.clone()]);
         (step.env, step.dir) = (self.env.clone(), self.dir.clone());

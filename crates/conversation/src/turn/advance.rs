@@ -195,6 +195,7 @@ impl Turn<'_> {
                 .filter_map(|it| Some((it.id.name.clone(), self.certain_release(it)?.clone())))
                 .collect(),
             problem: None,
+            calls_no_module: !entry.links.calls_modules,
             purpose: self.purpose(entry),
             scrutiny: Scrutiny {
                 protection: self.protection(entry),

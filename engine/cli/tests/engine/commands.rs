@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
-use crate::place::Engine::Tofu;
+use crate::place::Engine::{Ours, Tofu};
 use crate::place::{Done, LAB, Place, tools};
 
 crate::trials![
     what_is_unsupported_is_refused_before_a_provider_runs,
     validate_needs_no_values_and_reports_as_json,
+    a_command_follows_init_only_if_that_succeeds,
     a_saved_plan_holds_only_for_its_state_and_code,
     apply_asks_before_it_changes_anything,
     outputs_and_objects_hide_what_is_sensitive,
@@ -250,4 +251,15 @@ fn the_configuration_in_a_plan_is_as_opentofu_gives_it() {
         place.run(engine, "show -json saved").json()["configuration"].take()
     });
     crate::agreement::same("configuration", &ours, &theirs).unwrap();
+}
+
+fn a_command_follows_init_only_if_that_succeeds() {
+    let place = Place::with("resource \"null_resource\" \"a\" {}\n");
+    let missing = place.run(Ours, "init -plugin-dir=nowhere -then version");
+    assert!(missing.code == Some(1) && !missing.out.contains("1.11.5"), "{missing:?}");
+
+    let planned = place.run(Ours, "init -then plan -out=saved -detailed-exitcode");
+    assert_eq!(planned.code, Some(2), "{planned:?}");
+    assert!(place.run(Ours, "apply saved").ok().contains("1 added"));
+    place.run(Ours, "plan -then version").fails(&["unexpected argument"]);
 }

@@ -30,7 +30,9 @@ impl Facts {
 
     /// If it fails, each run finds these out for itself.
     pub async fn learn(&self, engine: &Path, locked: &Locked, package: &Path) {
-        if let Err(why) = self.fill(engine, locked, package).await {
+        if !Cache::at(self.dir.clone()).knows(package)
+            && let Err(why) = self.fill(engine, locked, package).await
+        {
             tracing::warn!("cannot cache the schemas of {}: {why}", locked.address);
         }
     }
