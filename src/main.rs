@@ -80,7 +80,13 @@ fn main() -> ExitCode {
         words.insert(0, "sluice".into());
         words[1] = "atlantis".into();
     }
-    let result = match Cli::parse_from(words).command {
+    // Each step of a run starts these two, and building the whole parser would slow that.
+    let command = match words.get(1).and_then(|it| it.to_str()) {
+        Some("sandbox") => Command::Sandbox,
+        Some("engine") => Command::Engine { arguments: words.split_off(2) },
+        _ => Cli::parse_from(words).command,
+    };
+    let result = match command {
         Command::Atlantis { arguments } => atlantis::run(&arguments),
         Command::Sandbox => return sluice_sandbox::supervise(),
         Command::Engine { arguments } => return sluice_engine::run(arguments, narrate),

@@ -27,6 +27,8 @@ const MESSAGE_BYTES: usize = 256 << 20;
 const WINDOW_BYTES: u32 = 8 << 20;
 const LINE_BYTES: u64 = 16 << 10;
 const LAST_WORDS: usize = 40;
+/// A provider this small serves no cloud, and its heap is a few megabytes.
+const SMALL_PROGRAM_BYTES: u64 = 32 << 20;
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -54,6 +56,11 @@ impl Process {
             .env("PLUGIN_CLIENT_CERT", us.pem());
         if std::env::var_os("TF_LOG").is_none() {
             command.envs(["TF_LOG_SDK", "TF_LOG_PROVIDER"].map(|name| (name, "off")));
+        }
+        // By default, Go would collect such a heap every few calls.
+        let is_small = program.metadata().is_ok_and(|it| it.len() <= SMALL_PROGRAM_BYTES);
+        if is_small && std::env::var_os("GOGC").is_none() {
+            command.env("GOGC", "400");
         }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn().map_err(|why| why.to_string())?;
