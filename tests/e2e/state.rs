@@ -203,6 +203,8 @@ async fn sluice_run_makes_its_own_postgres_and_keys_and_finds_them_again() {
     rig.send_webhooks().await;
     let mr = rig.open("app", &[write("app/main.tf", thing("a", "kept"))]).await;
     mr.board("ready to apply").await;
+    // It follows the record that the plan was shown, without which the apply would be refused.
+    mr.status_is("sluice/plan", State::Success).await;
     let pid_file = data.path().join("postgres/data/postmaster.pid");
     let postgres = || {
         std::fs::read_to_string(&pid_file)

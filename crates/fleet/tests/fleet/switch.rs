@@ -149,9 +149,9 @@ fn a_lock_file_moves_only_with_the_engine_and_only_where_the_code_names_no_host(
 #[test]
 fn the_embedded_engine_gets_its_hashes_from_a_command_that_it_has() {
     let checkout = checkout(&[
-        (".opentofu-version", "1.11.5"),
+        (".terraform-version", "1.5.7"),
         ("main.tf", &needs("b", "acme/b", "2.0.0")),
-        (LOCK, &locked("registry.opentofu.org/acme/b", "2.0.0")),
+        (LOCK, &locked("registry.terraform.io/acme/b", "2.0.0")),
     ]);
     assert_says(checkout.switch("embedded", ""), "`sluice engine init -backend=false`");
 }
