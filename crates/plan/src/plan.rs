@@ -69,6 +69,7 @@ impl Plan {
         }
         let planned = source.planned_values.take().ok_or(Error::NotAPlan)?;
         let prior = &source.prior_state.values;
+        let prior_resources = prior.root_module.resources();
         let mut numbers = source.terraform_version.split('.').map(|it| it.parse::<u32>().ok());
         let engine_version = numbers.next().flatten().zip(numbers.next().flatten());
 
@@ -80,7 +81,7 @@ impl Plan {
             applyable: source.applyable == Some(true),
             knows_moved_blocks: engine_version.is_none_or(|version| version >= (1, 1)),
             needs_schemas: engine_version.is_some_and(|version| version < (1, 5)),
-            starts_empty: prior.root_module.resources().iter().all(|(_, it)| it.mode == "data"),
+            starts_empty: prior_resources.iter().all(|(_, it)| it.mode == "data"),
             ..Self::default()
         };
         plan.resources = plan.read_changes(source.resource_changes, schemas)?;
@@ -123,7 +124,7 @@ impl Plan {
 
         let deferred = plan.resources.iter().filter(|change| change.verb == Verb::Read);
         let deferred: HashSet<_> = deferred.map(|change| &change.address).collect();
-        for (module, resource) in prior.root_module.resources() {
+        for (module, resource) in prior_resources {
             if resource.mode == "data"
                 && resource.kind == "terraform_remote_state"
                 && let address = resource.address(module)

@@ -54,24 +54,37 @@ pub struct Webhook {
     pub trace: Option<String>,
 }
 
+#[derive(PartialEq)]
+enum Due {
+    Now,
+    /// A moment later, if the merge request has runs in the queue.
+    SoonIfBusy,
+}
+
 /// `event` is `None` to remember `dedupe` alone.
 async fn insert(
     executor: impl PgExecutor<'_>,
     mr: Uuid,
     dedupe: Option<&str>,
     event: Option<&Event>,
+    due: Due,
 ) -> Result<()> {
     sqlx::query(
         "with added as (
-             insert into inbox (mr_id, dedupe, event, trace) values ($1, $2, $3::json, $4)
-             on conflict do nothing returning event
+             insert into inbox (mr_id, dedupe, event, trace, not_before)
+             values ($1, $2, $3::json, $4, case
+                 when $5 and exists (select from runs where mr_id = $1 and status = 'queued')
+                 then now() + interval '0.5 seconds' else now()
+             end)
+             on conflict do nothing returning event, not_before
          )
-         select pg_notify('sluice_inbox', '') from added where event is not null",
+         select pg_notify('sluice_inbox', '') from added where event is not null and not_before <= now()",
     )
     .bind(mr)
     .bind(dedupe)
     .bind(event.map(json).transpose()?)
     .bind(sluice_telemetry::current())
+    .bind(due == Due::SoonIfBusy)
     .execute(executor)
     .await?;
     Ok(())
@@ -79,7 +92,7 @@ async fn insert(
 
 /// For an event that Sluice itself causes, in the transaction that causes it.
 pub(crate) async fn post(executor: impl PgExecutor<'_>, mr: Uuid, event: &Event) -> Result<()> {
-    insert(executor, mr, None, Some(event)).await
+    insert(executor, mr, None, Some(event), Due::Now).await
 }
 
 /// Each turn rewrites the whole conversation. So while more of its runs are queued, the end of a plan
@@ -89,20 +102,7 @@ pub(crate) async fn post_plan_ended(
     mr: Uuid,
     run: Uuid,
 ) -> Result<()> {
-    sqlx::query(
-        "with queue as (select exists (select from runs where mr_id = $1 and status = 'queued') as has_more),
-         added as (
-             insert into inbox (mr_id, event, trace, not_before)
-             select $1, $2::json, $3, now() + has_more::integer * interval '0.5 seconds' from queue
-         )
-         select pg_notify('sluice_inbox', '') from queue where not has_more",
-    )
-    .bind(mr)
-    .bind(json(&Event::RunEnded { run })?)
-    .bind(sluice_telemetry::current())
-    .execute(executor)
-    .await?;
-    Ok(())
+    insert(executor, mr, None, Some(&Event::RunEnded { run }), Due::SoonIfBusy).await
 }
 
 impl Store {
@@ -115,7 +115,8 @@ impl Store {
         dedupe: Option<&str>,
         event: Option<&Event>,
     ) -> Result<()> {
-        insert(&self.pool, self.see_merge_request(repo, number).await?, dedupe, event).await
+        insert(&self.pool, self.see_merge_request(repo, number).await?, dedupe, event, Due::Now)
+            .await
     }
 
     /// Stores those whose merge request is known, in order, and tells which these are.

@@ -178,23 +178,36 @@ async fn make_plan(
         warm_provider_cache(driver)?;
         return check_state(driver, on).map(|()| planned);
     }
-    let is_one_step = driver.release.engine == Engine::Embedded && task.calls_no_module;
-    let plan = if is_one_step && !is_initialised && on.project.state.is_some() {
-        let ran = driver.init_and_plan(&task.args).await?;
-        warm_provider_cache(driver)?;
-        if ran.succeeded() || driver.initialised_state().is_ok() {
-            check_state(driver, on)?;
-        }
-        show(driver, on, &task.args, ran).await?
+    let is_one_step = !is_initialised
+        && driver.release.engine == Engine::Embedded
+        && task.calls_no_module
+        && on.project.state.is_some();
+    let ran = if is_one_step {
+        init_and_plan(driver, on, &task.args).await?
     } else {
         if !is_initialised {
             init(driver, on).await?;
         }
         client.revoke_module_token().await?;
         warm_provider_cache(driver)?;
-        plan_and_show(driver, on, &task.args).await?
+        driver.plan(PLAN_FILE, &task.args, Stdout::Held).await?
     };
-    Ok(Planned { plan: Some(plan), printed: String::new() })
+    Ok(Planned { plan: Some(show(driver, on, &task.args, ran).await?), printed: String::new() })
+}
+
+/// The step never sees the token for modules, so that need not be revoked.
+async fn init_and_plan<'a>(
+    driver: &Driver<'a>,
+    on: &ProjectTask,
+    args: &[String],
+) -> Result<Ran<'a>> {
+    let ran = driver.init_and_plan(args).await?;
+    warm_provider_cache(driver)?;
+    // An `init` that failed before it set a backend up has a better error of its own.
+    if ran.succeeded() || driver.initialised_state().is_ok() {
+        check_state(driver, on)?;
+    }
+    Ok(ran)
 }
 
 async fn plan_and_hand_over(
