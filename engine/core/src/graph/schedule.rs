@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::{Builder, Scope};
 
 use sluice_eval::Diagnostics;
 use sluice_syntax::Diagnostic;
@@ -60,6 +61,7 @@ struct Board<'a> {
     /// For each vertex, its unmet needs, and then its unfinished jobs.
     waits: Vec<usize>,
     has_failed: Vec<bool>,
+    threads: usize,
     running: usize,
     errors: Diagnostics,
 }
@@ -90,6 +92,51 @@ impl<'a> Board<'a> {
     }
 }
 
+/// The threads of one walk. They start as work piles up, since most walks need few.
+struct Crew<'a, 'c, F> {
+    board: Mutex<Board<'a>>,
+    woken: Condvar,
+    dependents: Vec<Vec<Id>>,
+    control: &'c Control,
+    open: F,
+}
+
+impl<'a, F: Fn(Id) -> Outcome<Vec<Job<'a>>> + Sync> Crew<'a, '_, F> {
+    fn work<'s>(&'s self, scope: &'s Scope<'s, '_>) {
+        let mut held = locked(&self.board);
+        loop {
+            let is_idle = |it: &mut Board| it.ready.is_empty() && it.running > 0;
+            held = self.woken.wait_while(held, is_idle).unwrap_or_else(PoisonError::into_inner);
+            let next = held.ready.pop_front().filter(|_| !self.control.is_stopping());
+            let Some((id, job)) = next else { return self.woken.notify_all() };
+            held.running += 1;
+            let has_more = !held.ready.is_empty();
+            let needs_help =
+                has_more && held.running == held.threads && held.threads < self.control.parallelism;
+            held.threads += usize::from(needs_help);
+            drop(held);
+            if needs_help {
+                // If the system has no more threads to give, fewer will do.
+                _ = Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || self.work(scope));
+            } else if has_more {
+                self.woken.notify_one();
+            }
+            let outcome = self.perform(id, job);
+            held = locked(&self.board);
+            held.running -= 1;
+            held.settle(id, outcome, &self.dependents[id]);
+        }
+    }
+
+    fn perform(&self, id: Id, job: Option<Job<'a>>) -> Outcome<Vec<Job<'a>>> {
+        let task = || job.map_or_else(|| (self.open)(id), |job| job().map(|()| Vec::new()));
+        catch_unwind(AssertUnwindSafe(task)).unwrap_or_else(|_| {
+            let detail = "The engine has a bug. Please report the message above.";
+            Err(Diagnostic::error("Internal error", detail).into())
+        })
+    }
+}
+
 /// What needs a vertex that failed is left out, and all else goes on.
 pub fn walk<'a>(
     needs: &[Vec<Id>],
@@ -97,7 +144,6 @@ pub fn walk<'a>(
     control: &Control,
     open: impl Fn(Id) -> Outcome<Vec<Job<'a>>> + Sync,
 ) -> Outcome {
-    let (dependents, woken) = (dependents(needs, is_wanted), Condvar::new());
     let board = Mutex::new(Board {
         ready: (0..needs.len())
             .filter(|id| is_wanted[*id] && needs[*id].is_empty())
@@ -105,43 +151,14 @@ pub fn walk<'a>(
             .collect(),
         waits: needs.iter().map(|it| it.len().max(1)).collect(),
         has_failed: vec![false; needs.len()],
+        threads: 1,
         running: 0,
         errors: Vec::new(),
     });
-    let work = || {
-        let mut held = locked(&board);
-        loop {
-            let is_idle = |it: &mut Board| it.ready.is_empty() && it.running > 0;
-            held = woken.wait_while(held, is_idle).unwrap_or_else(PoisonError::into_inner);
-            let Some((id, job)) = held.ready.pop_front().filter(|_| !control.is_stopping()) else {
-                return woken.notify_all();
-            };
-            held.running += 1;
-            if !held.ready.is_empty() {
-                woken.notify_one();
-            }
-            drop(held);
-            let task = || job.map_or_else(|| open(id), |job| job().map(|()| Vec::new()));
-            let outcome = catch_unwind(AssertUnwindSafe(task)).unwrap_or_else(|_| {
-                Err(Diagnostic::error(
-                    "Internal error",
-                    "The engine has a bug. Please report the message above.",
-                )
-                .into())
-            });
-            held = locked(&board);
-            held.running -= 1;
-            held.settle(id, outcome, &dependents[id]);
-        }
-    };
-    std::thread::scope(|scope| {
-        // If the system has no more threads to give, fewer will do.
-        (1..control.parallelism).for_each(|_| {
-            _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)
-        });
-        work();
-    });
-    let mut errors = std::mem::take(&mut locked(&board).errors);
+    let (dependents, woken) = (dependents(needs, is_wanted), Condvar::new());
+    let crew = Crew { board, woken, dependents, control, open };
+    std::thread::scope(|scope| crew.work(scope));
+    let mut errors = std::mem::take(&mut locked(&crew.board).errors);
     errors.sort_by(|a, b| (a.span, &a.address).cmp(&(b.span, &b.address)));
     errors.dedup();
     if control.is_stopping() {
