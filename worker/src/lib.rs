@@ -11,6 +11,7 @@ mod disk;
 mod driver;
 mod environment;
 mod git;
+mod handover;
 mod identity;
 mod jobs;
 mod journal;
@@ -73,6 +74,7 @@ pub struct Worker {
     environment: Environment,
     registry_tokens: sluice_plan::Secrets,
     merges: git::Merges,
+    offers: handover::Offers,
     /// Absolute, and the worker's alone.
     home: PathBuf,
 }
@@ -123,6 +125,7 @@ impl Worker {
             environment,
             registry_tokens,
             merges: git::Merges::default(),
+            offers: handover::Offers::default(),
             home,
         })
     }

@@ -8,6 +8,7 @@
 //! runs/ID/work.bin     the stand-in through which a workflow calls the engine, likewise
 //! runs/ID/identity     tokens for the clouds, of which a step may read those of its rights
 //! runs/ID/former*      the same for the default branch's side of a switchover
+//! runs/ID/used         another run's checkout, until it has been verified
 //! runs/ID/log          and the other files of the worker's own, which the run cannot open
 //! ```
 
@@ -77,6 +78,10 @@ impl RunDir {
         self.path.join("former")
     }
 
+    pub fn used(&self) -> PathBuf {
+        self.path.join("used")
+    }
+
     /// Whether a program still runs here: an engine saves its state after its worker has died.
     pub fn is_in_use(&self) -> bool {
         let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -85,15 +90,20 @@ impl RunDir {
             .any(|cwd| cwd.starts_with(&self.path))
     }
 
-    pub async fn remove(self) {
-        // Moved aside first, so that whatever cannot be deleted is in nobody's way.
+    /// Frees its name for an apply, or for another attempt.
+    pub fn set_aside(&mut self) -> io::Result<()> {
         let aside = self.path.with_file_name(format!("removed-{}", Uuid::new_v4()));
+        fs::rename(&self.path, &aside).map(|()| self.path = aside)
+    }
+
+    pub async fn remove(mut self) {
         let removed = async {
-            tokio::fs::rename(&self.path, &aside).await?;
-            tokio::fs::remove_dir_all(&aside).await
+            // First, so that whatever cannot be deleted is in nobody's way.
+            self.set_aside()?;
+            tokio::fs::remove_dir_all(&self.path).await
         };
         if let Err(error) = removed.await {
-            tracing::warn!(%error, dir = %aside.display(), "cannot remove a run's directory");
+            tracing::warn!(%error, dir = %self.path.display(), "cannot remove a run's directory");
         }
     }
 }

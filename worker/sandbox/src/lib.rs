@@ -15,6 +15,7 @@ mod scratch;
 mod shim;
 mod sys;
 mod tree;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ pub use confine::protect_this_process;
 pub use kernel::{enforced, unenforced};
 pub use paths::system_paths;
 pub use shim::supervise;
+pub use writers::{knows_writers_in, open_unless_written};
 
 /// One program to run, and all that it may touch. Not `Debug`, since `env` holds secrets.
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -66,6 +66,17 @@ pub fn close_descriptors_on_exec() -> io::Result<()> {
             // SAFETY: this sets a flag, and neither closes nor uses the descriptor.
             check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
         }
+    }
+    Ok(())
+}
+
+/// The kernel grants it only while nothing can write the file. It ends when the file is closed.
+pub fn take_read_lease(file: &fs::File) -> io::Result<()> {
+    const F_SETSIG: c_int = 10;
+    // A writer that came meanwhile would raise SIGIO here, which kills. SIGURG is ignored.
+    for (command, value) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_RDLCK)] {
+        // SAFETY: the descriptor is open, and both commands take a number.
+        check(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })?;
     }
     Ok(())
 }

@@ -1,0 +1,102 @@
+//! Hands the checkout of a plan that has ended to the next plan of the same code.
+//!
+//! A merge request that touches many projects would otherwise write and delete the whole repository
+//! for each. Nothing of the first run is trusted: the files are moved out of its reach, and only
+//! those are kept that are still as git wrote them.
+
+mod listing;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fs, io};
+
+use sluice_model::run::{Source, Task};
+use tokio::sync::oneshot;
+use tokio::task::block_in_place;
+use uuid::Uuid;
+
+use self::listing::Listing;
+use crate::attempt::Attempt;
+use crate::checkout::REPO;
+use crate::run_dir::RunDir;
+use crate::setback::Result;
+
+/// A plan that is queued takes the freed slot at once.
+const OFFERED_FOR: Duration = Duration::from_secs(1);
+
+/// A run's checkout as it was before any step.
+pub struct Original {
+    repo: Uuid,
+    source: Source,
+    listing: Listing,
+}
+
+#[derive(Default)]
+pub struct Offers(Mutex<Vec<Offer>>);
+
+struct Offer {
+    original: Original,
+    path: PathBuf,
+    /// Dropped with the offer, which tells the run that made it.
+    _open: oneshot::Sender<()>,
+}
+
+impl Offers {
+    fn all(&self) -> MutexGuard<'_, Vec<Offer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Offers it at once. `dir` must stay until the future has ended.
+    pub fn make(&self, original: Original, dir: &RunDir) -> impl Future<Output = ()> + use<'_> {
+        let (path, (_open, closed)) = (dir.work().join(REPO), oneshot::channel());
+        self.all().push(Offer { original, path: path.clone(), _open });
+        async move {
+            _ = tokio::time::timeout(OFFERED_FOR, closed).await;
+            self.all().retain(|offer| offer.path != path);
+        }
+    }
+
+    /// Moves a used checkout of that code to `to`.
+    fn take(&self, repo: Uuid, source: &Source, to: &Path) -> Option<Listing> {
+        let mut all = self.all();
+        let fits = |it: &Offer| it.original.repo == repo && it.original.source == *source;
+        let at = all.iter().position(fits)?;
+        let offer = all.swap_remove(at);
+        fs::rename(&offer.path, to).ok().map(|()| offer.original.listing)
+    }
+}
+
+/// Fills `into`, which does not exist yet, with the code.
+pub async fn check_out(attempt: &Attempt, source: &Source, into: &Path) -> Result<()> {
+    let Attempt { git, client, assignment, dir, .. } = attempt;
+    let takes_part = matches!(assignment.task, Task::Plan(_))
+        && into == dir.work().join(REPO)
+        && sluice_sandbox::knows_writers_in(dir.path());
+    if !takes_part {
+        return git.check_out(client, source, into).await;
+    }
+    let taken = block_in_place(|| take_over(attempt, source, into));
+    let listing = match taken.inspect_err(|error| tracing::debug!(%error, "a checkout is spoilt")) {
+        Ok(Some(listing)) => listing,
+        _ => {
+            // Git writes only what is missing.
+            git.check_out(client, source, into).await?;
+            block_in_place(|| Listing::of(into))?
+        }
+    };
+    let original = Original { repo: assignment.repo, source: source.clone(), listing };
+    *attempt.original.lock().unwrap_or_else(PoisonError::into_inner) = Some(original);
+    Ok(())
+}
+
+/// Moves what is sound of a used checkout to `into`. Returns its listing if that is all of it.
+fn take_over(attempt: &Attempt, source: &Source, into: &Path) -> io::Result<Option<Listing>> {
+    let used = attempt.dir.used();
+    let Some(listing) = attempt.worker.offers.take(attempt.assignment.repo, source, &used) else {
+        return Ok(None);
+    };
+    let is_whole = listing.prune(&used)?;
+    fs::rename(&used, into)?;
+    Ok(is_whole.then_some(listing))
+}
