@@ -12,6 +12,7 @@ mod settings;
 mod signals;
 mod upkeep;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -63,7 +64,7 @@ enum Command {
     #[command(disable_help_flag = true)]
     Engine {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<std::ffi::OsString>,
+        arguments: Vec<OsString>,
     },
     /// Supervises one step of a run; the worker starts it
     #[command(hide = true)]
@@ -75,7 +76,14 @@ fn narrate(json: &str) -> Result<String, String> {
 }
 
 fn main() -> ExitCode {
-    let mut words = Vec::from_iter(std::env::args_os());
+    run(std::env::args_os().collect())
+}
+
+fn run_as_step(arguments: Vec<String>) -> ExitCode {
+    run(["sluice".into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect())
+}
+
+fn run(mut words: Vec<OsString>) -> ExitCode {
     if words.first().is_some_and(|program| std::path::Path::new(program).ends_with("atlantis")) {
         words.insert(0, "sluice".into());
         words[1] = "atlantis".into();
@@ -88,7 +96,7 @@ fn main() -> ExitCode {
     };
     let result = match command {
         Command::Atlantis { arguments } => atlantis::run(&arguments),
-        Command::Sandbox => return sluice_sandbox::supervise(),
+        Command::Sandbox => return sluice_sandbox::supervise(run_as_step),
         Command::Engine { arguments } => return sluice_engine::run(arguments, narrate),
         Command::Check(args) => return check::run(&args),
         Command::Inventory(args) => return fleet::inventory(args),

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 use sluice_model::engine::{Engine, Version};
 use sluice_model::gates::DEFAULT_POOL;
 use sluice_model::limits::MB;
-use sluice_sandbox::Sandbox;
+use sluice_sandbox::{Sandbox, THIS_PROGRAM};
 use sluice_worker::Worker;
 use url::Url;
 
@@ -119,9 +119,6 @@ struct SandboxArgs {
     #[arg(long, env = "SLUICE_REQUIRE_SANDBOX", value_parser = BoolishValueParser::new())]
     require_sandbox: bool,
 }
-
-/// Still this very program after an upgrade has replaced the file.
-const THIS_PROGRAM: &str = "/proc/self/exe";
 
 fn engine(text: &str) -> Result<Engine, String> {
     let named =

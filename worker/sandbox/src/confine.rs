@@ -1,9 +1,8 @@
-//! Starts the program with no more rights than its step names.
+//! Leaves a process no more rights than its step names.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -28,23 +27,21 @@ pub fn protect_this_process() {
     let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
 }
 
-pub fn spawn(step: &Step, scratch: &Path) -> io::Result<Child> {
+/// Confines the process that calls it, which is a new child of the shim.
+pub trait Confine: FnMut() -> io::Result<()> + Send + Sync + 'static {}
+impl<F: FnMut() -> io::Result<()> + Send + Sync + 'static> Confine for F {}
+
+pub fn confinement(step: &Step, scratch: &Path) -> io::Result<impl Confine + use<>> {
     let mut ruleset = Some(ruleset(step, scratch)?);
     let shim = process::getpid();
-    let mut command = Command::new(&step.program);
-    command.args(&step.args).current_dir(&step.dir);
-    command.env_clear().envs(&step.env).env("TMPDIR", scratch);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    sys::spawn_prepared(&mut command, move || {
+    Ok(move || {
         // A session, and not only a group, leaves the worker's terminal behind.
         process::setsid()?;
         drop_privileges()?;
         die_with(shim)?;
         let ruleset = ruleset.take().ok_or(io::ErrorKind::InvalidInput)?;
-        ruleset.restrict_self().map(drop).map_err(|_| io::Error::last_os_error())
-    })
-    .map_err(|error| {
-        failed_to(format!("start {} in {}", step.program.display(), step.dir.display()), error)
+        ruleset.restrict_self().map_err(|_| io::Error::last_os_error())?;
+        sys::block_exactly(&[])
     })
 }
 

@@ -8,6 +8,7 @@
 mod client;
 mod confine;
 mod kernel;
+mod launch;
 mod paths;
 mod protocol;
 mod relay;
@@ -29,6 +30,9 @@ pub use kernel::{enforced, unenforced};
 pub use paths::system_paths;
 pub use shim::supervise;
 pub use writers::{knows_writers_in, open_unless_written};
+
+/// The running binary, even after an upgrade has replaced its file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// One program to run, and all that it may touch. Not `Debug`, since `env` holds secrets.
 #[derive(Clone, Serialize, Deserialize)]

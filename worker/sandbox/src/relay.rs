@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::Child;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -22,14 +21,13 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn start(child: &mut Child) -> io::Result<Self> {
+    pub fn start([stdout, stderr]: [OwnedFd; 2]) -> io::Result<Self> {
         let (over, running) = io::pipe()?;
         let mut threads = Vec::new();
         for (from, to) in [
-            (child.stdout.take().map(OwnedFd::from), io::stdout().as_fd().try_clone_to_owned()?),
-            (child.stderr.take().map(OwnedFd::from), io::stderr().as_fd().try_clone_to_owned()?),
+            (stdout, io::stdout().as_fd().try_clone_to_owned()?),
+            (stderr, io::stderr().as_fd().try_clone_to_owned()?),
         ] {
-            let Some(from) = from else { continue };
             let over = over.try_clone()?;
             threads.push(thread::Builder::new().spawn(move || copy(from.into(), to.into(), over))?);
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitStatus, getpid, kill_process, set_child_subreaper};
 
+use crate::launch::{Program, launch};
 use crate::protocol::{self, Report, Spec, failed_to};
 use crate::relay::Relay;
 use crate::scratch::Scratch;
@@ -16,10 +17,13 @@ use crate::{Exit, Limits, confine, tree};
 
 const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(200);
 
-/// The whole life of a shim. Call it from `main` before any thread exists.
-pub fn supervise() -> ExitCode {
+/// The whole life of a shim. Call it from `main` before any thread or file is open.
+///
+/// A step of [`crate::THIS_PROGRAM`] is a call of `main` with its arguments, in a confined child.
+pub fn supervise(main: fn(Vec<String>) -> ExitCode) -> ExitCode {
     match serve() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(None) => ExitCode::SUCCESS,
+        Ok(Some(args)) => main(args),
         Err(error) => {
             let hint = "A worker starts this command; it is not for use by hand.";
             let _ = writeln!(io::stderr(), "The sandbox got no step to run ({error}). {hint}");
@@ -28,20 +32,24 @@ pub fn supervise() -> ExitCode {
     }
 }
 
-fn serve() -> io::Result<()> {
+/// In the child that is to be the program, returns its arguments.
+fn serve() -> io::Result<Option<Vec<String>>> {
     confine::protect_this_process();
+    sys::close_inherited_descriptors()?;
     let control = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut line = String::new();
     BufReader::new(&control).read_line(&mut line)?;
-    let outcome = match run(&serde_json::from_str(&line)?, &control) {
-        Ok(exit) => Report::Ended(exit),
+    let spec: Spec = serde_json::from_str(&line)?;
+    let outcome = match run(&spec, &control) {
+        Ok(None) => return Ok(Some(spec.step.args)),
+        Ok(Some(exit)) => Report::Ended(exit),
         Err(error) => Report::Failed {
             not_found: error.kind() == io::ErrorKind::NotFound,
             message: error.to_string(),
         },
     };
     report(&control, &outcome);
-    Ok(())
+    Ok(None)
 }
 
 /// A dead worker hears nothing, and the shim's duties stay the same.
@@ -49,26 +57,29 @@ fn report(mut control: &File, report: &Report) {
     let _ = protocol::line(report).and_then(|line| control.write_all(&line));
 }
 
-fn run(spec: &Spec, control: &File) -> io::Result<Exit> {
+/// `None` in the child that is to be the program.
+fn run(spec: &Spec, control: &File) -> io::Result<Option<Exit>> {
     let signals = ChildSignals::take_over()?;
     set_child_subreaper(Some(getpid())).map_err(|error| failed_to("adopt orphans", error))?;
-    sys::close_descriptors_on_exec().map_err(|error| failed_to("read /proc", error))?;
     let scratch = Scratch::create(&spec.scratch_root)?;
 
-    let mut child = confine::spawn(&spec.step, scratch.path())?;
-    let program = Pid::from_child(&child);
+    let Some(Program { pid: program, outputs }) = launch(&spec.step, scratch.path())? else {
+        // It is the shim's to remove.
+        std::mem::forget(scratch);
+        return Ok(None);
+    };
     let group = program.as_raw_nonzero().get();
     report(control, &Report::Started { group, scratch: scratch.path().to_owned() });
     tree::offer_to_oom_killer(program);
 
-    let relay = Relay::start(&mut child);
+    let relay = Relay::start(outputs);
     let exit = match &relay {
         Ok(_) => watch(program, spec.step.limits, control, &signals),
         Err(error) => Err(io::Error::other(format!("cannot read the program's output: {error}"))),
     };
     tree::kill_all(&signals);
     relay.map(Relay::finish).ok();
-    exit
+    exit.map(Some)
 }
 
 /// Why the program was sent SIGINT.

@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -12,6 +13,9 @@ use std::{fs, ptr};
 use libc::c_int;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
+use rustix::process::Pid;
+
+use crate::confine::Confine;
 
 /// A service manager sends these to every process of a service. If the shim died of one, the
 /// engine would be killed in the middle of saving its state.
@@ -49,23 +53,40 @@ impl ChildSignals {
     }
 }
 
-/// Runs `prepare` in the child, between fork and exec. Only for the shim, before its threads.
-pub fn spawn_prepared(
-    command: &mut Command,
-    mut prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
-) -> io::Result<Child> {
+/// Runs `confine` in the child, between fork and exec. Only for the shim, before its threads.
+pub fn spawn_prepared(command: &mut Command, confine: impl Confine) -> io::Result<Child> {
     // SAFETY: the shim has one thread when it forks, so the child inherits no held lock.
-    unsafe { command.pre_exec(move || prepare().and_then(|()| block_exactly(&[]))) }.spawn()
+    unsafe { command.pre_exec(confine) }.spawn()
 }
 
-/// Keeps from the program any descriptor that the worker inherited or leaked.
-pub fn close_descriptors_on_exec() -> io::Result<()> {
-    for entry in fs::read_dir("/proc/self/fd")? {
-        let fd = entry?.file_name().to_str().and_then(|name| name.parse::<c_int>().ok());
-        if let Some(fd) = fd.filter(|fd| *fd > libc::STDERR_FILENO) {
-            // SAFETY: this sets a flag, and neither closes nor uses the descriptor.
-            check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
-        }
+/// `None` in the child. Only for the shim, before its threads.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the shim has one thread when it forks, so the child inherits no held lock.
+    check(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Only for the child of [`fork`], before its threads.
+pub fn set_variable(name: &str, value: &str) -> io::Result<()> {
+    let (name, value) = (CString::new(name)?, CString::new(value)?);
+    // SAFETY: both are copied, and no other thread is there to read the environment.
+    check(unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) }).map(drop)
+}
+
+pub fn set_standard_streams(streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+    for (number, stream) in (0..).zip(streams) {
+        // SAFETY: nothing owns the three standard descriptors, and they stay open.
+        check(unsafe { libc::dup2(stream.as_raw_fd(), number) })?;
+    }
+    Ok(())
+}
+
+/// Closes any descriptor that the worker inherited or leaked. Only for the shim, before it opens one.
+pub fn close_inherited_descriptors() -> io::Result<()> {
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<c_int>().ok();
+    let open = Vec::from_iter(fs::read_dir("/proc/self/fd")?.flatten().filter_map(number));
+    for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO) {
+        // SAFETY: nothing in this process owns it. The listing's own is closed already.
+        unsafe { libc::close(fd) };
     }
     Ok(())
 }
@@ -90,7 +111,7 @@ pub fn landlock_abi() -> i64 {
     answer.max(0) as _
 }
 
-fn block_exactly(signals: &[c_int]) -> io::Result<()> {
+pub fn block_exactly(signals: &[c_int]) -> io::Result<()> {
     // SAFETY: the set is initialised, and the old mask is not asked for.
     check(unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(signals), ptr::null_mut()) })
         .map(drop)

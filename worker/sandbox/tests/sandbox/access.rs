@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 
-use sluice_sandbox::{Exit, Step};
+use sluice_sandbox::{Exit, Step, THIS_PROGRAM};
 use tempfile::tempdir;
 use tokio::process::Command;
 
@@ -101,6 +101,35 @@ pub async fn only_the_steps_own_sockets_answer() {
     assert!(succeeds(&granted).await);
 }
 
+fn assert_unprivileged(pid: &str) {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let field =
+        |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    let bits = |name| u64::from_str_radix(field(name), 16).unwrap();
+    assert_eq!(["CapEff:", "CapPrm:", "CapAmb:", "NoNewPrivs:"].map(bits), [0, 0, 0, 1]);
+    assert_eq!((bits("SigIgn:") | bits("SigBlk:")) & 1 << (libc::SIGINT - 1), 0);
+    assert_eq!([field("NSpgid:"), field("NSsid:")], [pid, pid]);
+}
+
+/// It is forked and not executed, so no descriptor closes by itself.
+pub async fn this_program_is_confined_like_any_other() {
+    let (dir, secret) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let args = vec!["look-around".into(), secret.path().display().to_string()];
+    let step = Step { program: THIS_PROGRAM.into(), args, ..shell(dir.path(), "") };
+    let inspect = async {
+        let pid = crate::harness::line_in(dir.path(), "pid").await;
+        assert_unprivileged(&pid);
+        let open = || fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+        crate::harness::until(|| open() == 3).await;
+        assert_eq!(fs::read_link(format!("/proc/{pid}/fd/0")).unwrap(), *"/dev/null");
+        fs::write(dir.path().join("go"), "").unwrap();
+    };
+    let (ran, ()) = tokio::join!(run(&step), inspect);
+    assert_eq!(ran.exit, Exit::Code(7));
+    assert_eq!(ran.stdout, "[\"HELPER\", \"PATH\", \"TMPDIR\"] true\n");
+    assert_eq!(ran.stderr, "Err(PermissionDenied)\n");
+}
+
 pub async fn the_program_inherits_nothing() {
     let dir = tempdir().unwrap();
     let script =
@@ -113,14 +142,7 @@ pub async fn the_program_inherits_nothing() {
         .stdout(std::process::Stdio::piped())
         .spawn()
         .unwrap();
-    let pid = crate::harness::line_in(dir.path(), "pid").await;
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let field =
-        |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
-    let bits = |name| u64::from_str_radix(field(name), 16).unwrap();
-    assert_eq!(["CapEff:", "CapPrm:", "CapAmb:", "NoNewPrivs:"].map(bits), [0, 0, 0, 1]);
-    assert_eq!(bits("SigIgn:") & 1 << (libc::SIGINT - 1), 0);
-    assert_eq!([field("NSpgid:"), field("NSsid:")], [&pid, &pid]);
+    assert_unprivileged(&crate::harness::line_in(dir.path(), "pid").await);
 
     fs::write(dir.path().join("go"), "").unwrap();
     let seen = String::from_utf8(worker.wait_with_output().await.unwrap().stdout).unwrap();
@@ -154,6 +176,7 @@ pub async fn a_step_that_cannot_start_says_why() {
     let elsewhere = tempdir().unwrap().path().join("absent");
     for step in [
         Step { program: missing.clone(), ..step.clone() },
+        Step { program: THIS_PROGRAM.into(), dir: missing.clone(), ..step.clone() },
         Step { dir: missing, ..step.clone() },
         Step { write: vec![elsewhere], ..step },
     ] {

@@ -33,6 +33,7 @@ fn main() -> ExitCode {
         access::other_processes_are_out_of_reach,
         access::only_the_steps_own_sockets_answer,
         access::the_program_inherits_nothing,
+        access::this_program_is_confined_like_any_other,
         access::tmpdir_is_private_short_and_removed,
         access::ordinary_shell_idioms_work,
         access::a_step_that_cannot_start_says_why,

@@ -13,7 +13,18 @@ pub fn play(args: &[String]) -> Option<ExitCode> {
         ExitCode::from(u8::from(UnixStream::connect_addr(&address.unwrap()).is_err()))
     };
     Some(match args[..] {
-        ["as-shim"] => sluice_sandbox::supervise(),
+        ["as-shim"] => sluice_sandbox::supervise(|args| play(&args).unwrap()),
+        ["look-around", secret] => {
+            let names = Vec::from_iter(std::env::vars().map(|(name, _)| name));
+            let has_scratch = std::env::temp_dir().is_dir();
+            println!("{names:?} {has_scratch}");
+            eprintln!("{:?}", std::fs::read(secret).map_err(|error| error.kind()));
+            std::fs::write("pid", format!("{}\n", std::process::id())).unwrap();
+            while !Path::new("go").exists() {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            ExitCode::from(7)
+        }
         ["as-worker", dir, script] => {
             sluice_sandbox::protect_this_process();
             print!("{}", block_on(run(&shell(Path::new(dir), script))).stdout);

@@ -32,7 +32,7 @@ fn trial(name: String, test: impl Future<Output = ()> + Send + 'static) -> Trial
 
 fn main() -> ExitCode {
     match Vec::from_iter(std::env::args().skip(1)).as_slice() {
-        [role] if role == "as-shim" => return sluice_sandbox::supervise(),
+        [role] if role == "as-shim" => return sluice_sandbox::supervise(|_| unreachable!()),
         [role, root, url] if role == "as-downloader" => {
             Runtime::new().unwrap().block_on(engines::download(root, url));
             return ExitCode::SUCCESS;
