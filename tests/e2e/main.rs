@@ -35,6 +35,7 @@ macro_rules! on_every_forge {
 mod atlantis;
 mod aws;
 mod changes;
+mod checkouts;
 mod cli;
 mod comment;
 mod conversation;

@@ -23,7 +23,7 @@ use crate::run_dir::RunDir;
 use crate::setback::Result;
 
 /// A plan that is queued takes the freed slot at once.
-const OFFERED_FOR: Duration = Duration::from_secs(1);
+const OFFERED_FOR: Duration = Duration::from_secs(2);
 
 /// A run's checkout as it was before any step.
 pub struct Original {
