@@ -7,6 +7,7 @@
 
 mod client;
 mod confine;
+mod holders;
 mod kernel;
 mod launch;
 mod paths;
@@ -16,7 +17,6 @@ mod scratch;
 mod shim;
 mod sys;
 mod tree;
-mod writers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -26,10 +26,10 @@ use serde::{Deserialize, Serialize};
 
 pub use client::Sandbox;
 pub use confine::protect_this_process;
+pub use holders::{counts_holders_in, open_alone};
 pub use kernel::{enforced, unenforced};
 pub use paths::system_paths;
 pub use shim::supervise;
-pub use writers::{knows_writers_in, open_unless_written};
 
 /// The running binary, even after an upgrade has replaced its file.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";

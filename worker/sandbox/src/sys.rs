@@ -91,11 +91,11 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
     Ok(())
 }
 
-/// The kernel grants it only while nothing can write the file. It ends when the file is closed.
-pub fn take_read_lease(file: &fs::File) -> io::Result<()> {
+/// The kernel grants it only while nothing else has the file open. It ends when the file is closed.
+pub fn take_sole_lease(file: &fs::File) -> io::Result<()> {
     const F_SETSIG: c_int = 10;
-    // A writer that came meanwhile would raise SIGIO here, which kills. SIGURG is ignored.
-    for (command, value) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_RDLCK)] {
+    // Another opening meanwhile would raise SIGIO here, which kills. SIGURG is ignored.
+    for (command, value) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
         // SAFETY: the descriptor is open, and both commands take a number.
         check(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })?;
     }

@@ -6,8 +6,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 use walkdir::{DirEntry, WalkDir};
+
+use crate::archive::Moment;
+
+const DEFAULT_ACL: &str = "system.posix_acl_default";
 
 /// By path from the root, which is itself among them.
 pub struct Listing(HashMap<PathBuf, Entry>);
@@ -15,16 +20,23 @@ pub struct Listing(HashMap<PathBuf, Entry>);
 struct Entry {
     /// With the type.
     mode: u32,
+    changed: Moment,
     content: Content,
 }
 
 enum Content {
-    Dir,
-    Link(PathBuf),
-    File { len: u64, digest: [u8; 32] },
+    /// Its default ACL decides the modes of the files that are made in it.
+    Dir {
+        acl: Vec<u8>,
+    },
+    Link,
+    File {
+        digest: [u8; 32],
+    },
 }
 
 impl Listing {
+    /// No run may start before the file system's clock has moved on: see [`Moment::now_in`].
     pub fn of(root: &Path) -> io::Result<Self> {
         let listed = |found: walkdir::Result<DirEntry>| {
             let found = found?;
@@ -56,28 +68,36 @@ impl Listing {
 impl Entry {
     fn of(path: &Path, facts: &Metadata) -> io::Result<Self> {
         let content = if facts.is_dir() {
-            Content::Dir
+            Content::Dir { acl: default_acl(path)? }
         } else if facts.is_symlink() {
-            Content::Link(fs::read_link(path)?)
+            Content::Link
         } else {
-            Content::File { len: facts.len(), digest: digest_of(File::open(path)?)? }
+            Content::File { digest: digest_of(File::open(path)?)? }
         };
-        Ok(Self { mode: facts.mode(), content })
+        Ok(Self { mode: facts.mode(), changed: Moment::of(facts), content })
     }
 
-    /// Times prove nothing: a write through a mapping can leave them as they were.
     fn is_at(&self, path: &Path) -> io::Result<bool> {
         let facts = fs::symlink_metadata(path)?;
+        // This also tells of a second name, which can be reopened even after it is unlinked.
+        let is_untouched = Moment::of(&facts) == self.changed;
         Ok(match &self.content {
             _ if facts.mode() != self.mode => false,
-            Content::Dir => true,
-            Content::Link(target) => fs::read_link(path)? == *target,
-            // Through another name, or a descriptor that was passed on, it could change later.
-            Content::File { len, digest } => {
-                (facts.len(), facts.nlink()) == (*len, 1)
-                    && digest_of(sluice_sandbox::open_unless_written(path)?)? == *digest
+            Content::Dir { acl } => is_untouched || default_acl(path)? == *acl,
+            Content::Link => is_untouched,
+            // A write through a mapping can leave the time as it was, or be yet to come.
+            Content::File { digest } => {
+                is_untouched && digest_of(sluice_sandbox::open_alone(path)?)? == *digest
             }
         })
+    }
+}
+
+fn default_acl(dir: &Path) -> io::Result<Vec<u8>> {
+    let mut acl = [0; 4096];
+    match rustix::fs::lgetxattr(dir, DEFAULT_ACL, &mut acl) {
+        Err(Errno::NODATA | Errno::NOTSUP) => Ok(Vec::new()),
+        length => Ok(acl[..length?].to_vec()),
     }
 }
 
@@ -104,7 +124,7 @@ mod tests {
     use std::fs::Permissions;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
-    use rustix::fs::{CWD, Mode, mkfifoat};
+    use rustix::fs::{CWD, Mode, XattrFlags, mkfifoat, setxattr};
 
     use super::*;
 
@@ -121,6 +141,12 @@ mod tests {
         fs::write(root.join("readme"), "text").unwrap();
         symlink("readme", root.join("link")).unwrap();
         let listing = Listing::of(&root).unwrap();
+        Moment::now_in(dir.path()).unwrap();
+        // A process that another test is starting has a copy of our descriptors for a moment.
+        for file in ["app/main.tf", "readme"] {
+            let is_alone = |_| sluice_sandbox::open_alone(&root.join(file)).is_ok();
+            assert!((0..1_000_000).any(is_alone));
+        }
 
         let _held = run(&root, &outside).unwrap();
         let is_whole = listing.prune(&root).unwrap();
@@ -145,10 +171,15 @@ mod tests {
     #[test]
     fn a_file_that_differs_or_could_still_change_goes() {
         type Deed = fn(&Path, &Path) -> io::Result<Option<File>>;
-        let deeds: [Deed; 6] = [
+        let deeds: [Deed; 8] = [
             |file, _| fs::write(file, "evil").map(|()| None),
             |file, _| fs::set_permissions(file, Permissions::from_mode(0o755)).map(|()| None),
             |file, outside| fs::hard_link(file, outside.join("other name")).map(|()| None),
+            |file, outside| {
+                fs::hard_link(file, outside.join("other name"))?;
+                fs::remove_file(outside.join("other name")).map(|()| None)
+            },
+            |file, _| File::open(file).map(Some),
             |file, _| File::options().write(true).open(file).map(Some),
             |file, outside| {
                 fs::remove_file(file)?;
@@ -163,6 +194,28 @@ mod tests {
             let left = left_after(|root, outside| deed(&root.join("app/main.tf"), outside));
             assert_eq!(left, ["", "app", "link", "readme"], "deed {at}");
         }
+    }
+
+    #[test]
+    fn other_content_goes_even_if_its_time_is_right() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("main.tf");
+        fs::write(&file, "code").unwrap();
+        let listed = Entry::of(&file, &file.metadata().unwrap()).unwrap();
+        fs::write(&file, "evil").unwrap();
+        let listed = Entry { changed: Moment::of(&file.metadata().unwrap()), ..listed };
+        assert!(!listed.is_at(&file).unwrap_or(false));
+    }
+
+    #[test]
+    fn a_directory_that_would_give_new_files_other_modes_goes() {
+        // The version, and then read access for the owner, the group and others.
+        let entry = |tag: u8| [tag, 0, 4, 0, 255, 255, 255, 255];
+        let acl = [&[2, 0, 0, 0][..], &entry(1), &entry(4), &entry(32)].concat();
+        let left = left_after(|root, _| {
+            Ok(setxattr(root.join("app"), DEFAULT_ACL, &acl, XattrFlags::empty())?)
+        });
+        assert_eq!(left, ["", "link", "readme"]);
     }
 
     #[test]

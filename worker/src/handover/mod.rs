@@ -72,31 +72,46 @@ pub async fn check_out(attempt: &Attempt, source: &Source, into: &Path) -> Resul
     let Attempt { git, client, assignment, dir, .. } = attempt;
     let takes_part = matches!(assignment.task, Task::Plan(_))
         && into == dir.work().join(REPO)
-        && sluice_sandbox::knows_writers_in(dir.path());
+        && sluice_sandbox::counts_holders_in(dir.path());
     if !takes_part {
         return git.check_out(client, source, into).await;
     }
-    let taken = block_in_place(|| take_over(attempt, source, into));
-    let listing = match taken.inspect_err(|error| tracing::debug!(%error, "a checkout is spoilt")) {
-        Ok(Some(listing)) => listing,
-        _ => {
-            // Git writes only what is missing.
-            git.check_out(client, source, into).await?;
-            block_in_place(|| Listing::of(into))?
+    let taken = block_in_place(|| take_over(attempt, source, into)).unwrap_or_else(|error| {
+        tracing::debug!(%error, "a used checkout is spoilt");
+        Taken::Nothing
+    });
+    let listing = if let Taken::All(listing) = taken {
+        listing
+    } else {
+        let mut written = git.check_out(client, source, into).await;
+        if written.is_err() && matches!(taken, Taken::Part) {
+            tokio::fs::remove_dir_all(into).await?;
+            written = git.check_out(client, source, into).await;
         }
+        written?;
+        block_in_place(|| Listing::of(into))?
     };
     let original = Original { repo: assignment.repo, source: source.clone(), listing };
     *attempt.original.lock().unwrap_or_else(PoisonError::into_inner) = Some(original);
     Ok(())
 }
 
-/// Moves what is sound of a used checkout to `into`. Returns its listing if that is all of it.
-fn take_over(attempt: &Attempt, source: &Source, into: &Path) -> io::Result<Option<Listing>> {
+enum Taken {
+    Nothing,
+    Part,
+    All(Listing),
+}
+
+/// Moves what is sound of a used checkout to `into`.
+fn take_over(attempt: &Attempt, source: &Source, into: &Path) -> io::Result<Taken> {
     let used = attempt.dir.used();
     let Some(listing) = attempt.worker.offers.take(attempt.assignment.repo, source, &used) else {
-        return Ok(None);
+        return Ok(Taken::Nothing);
     };
-    let is_whole = listing.prune(&used)?;
-    fs::rename(&used, into)?;
-    Ok(is_whole.then_some(listing))
+    let taken = if listing.prune(&used)? { Taken::All(listing) } else { Taken::Part };
+    if matches!(taken, Taken::Part) {
+        // It can name programs, so the worker's git reads none that a run has been near.
+        _ = fs::remove_file(used.join(".git/config"));
+    }
+    fs::rename(&used, into).map(|()| taken)
 }

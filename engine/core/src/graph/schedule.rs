@@ -116,8 +116,11 @@ impl<'a, F: Fn(Id) -> Outcome<Vec<Job<'a>>> + Sync> Crew<'a, '_, F> {
             held.threads += usize::from(needs_help);
             drop(held);
             if needs_help {
+                let helper = Builder::new().stack_size(STACK_BYTES);
                 // If the system has no more threads to give, fewer will do.
-                _ = Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || self.work(scope));
+                if helper.spawn_scoped(scope, || self.work(scope)).is_err() {
+                    locked(&self.board).threads -= 1;
+                }
             } else if has_more {
                 self.woken.notify_one();
             }
