@@ -2,13 +2,14 @@
 //!
 //! A real worker does the first merge request. The others repeat its outcomes under other names.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
 use serde_json::json;
 use sluice_model::run::{Assignment, Task};
 use sluice_store::{KeyRing, MasterKey, Store};
 use sluice_test_forges::write;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::rig::{MASTER_KEY, POOL_TOKEN, Rig};
@@ -36,7 +37,7 @@ pub async fn run(rig: &mut Rig) -> bool {
     model.open("change").await;
     rig.shown(&head, 1).await;
     rig.stop_worker();
-    let (rig, outcomes) = (&*rig, &outcomes(rig).await);
+    let (rig, outcomes) = (&*rig, Arc::new(outcomes(rig).await));
 
     let mut repos = Vec::new();
     for n in 0..REPOSITORIES {
@@ -50,7 +51,10 @@ pub async fn run(rig: &mut Rig) -> bool {
     rig.forget_peak_memory();
     let started = Instant::now();
     let (all_busy, is_all_busy) = tokio::sync::watch::channel(false);
-    let workers = join_all((0..WORKERS).map(|n| work(rig, n, outcomes, is_all_busy.clone())));
+    // Tasks of their own, since the fake forge blocks this one while it opens merge requests.
+    let mut workers = JoinSet::from_iter(
+        (0..WORKERS).map(|n| work(rig.url.clone(), n, outcomes.clone(), is_all_busy.clone())),
+    );
     let people = async {
         for n in 0..MERGE_REQUESTS / REPOSITORIES {
             for repo in &repos {
@@ -70,7 +74,7 @@ pub async fn run(rig: &mut Rig) -> bool {
         .await;
     };
     tokio::select! {
-        _ = workers => unreachable!("workers never stop"),
+        ended = workers.join_next() => panic!("a worker has stopped: {ended:?}"),
         () = people => {}
     }
     let (peak, took) = (rig.server_mb("VmHWM"), started.elapsed());
@@ -103,9 +107,9 @@ async fn outcomes(rig: &Rig) -> Outcomes {
 
 /// With a real worker's calls, at its pace.
 async fn work(
-    rig: &Rig,
+    server: String,
     number: usize,
-    outcomes: &Outcomes,
+    outcomes: Arc<Outcomes>,
     mut is_all_busy: tokio::sync::watch::Receiver<bool>,
 ) {
     let http = reqwest::Client::builder().tls_certs_only([]).build().unwrap();
@@ -121,11 +125,11 @@ async fn work(
     };
     loop {
         let claimed = insist(
-            http.post(format!("{}/worker/v1/claim", rig.url)).bearer_auth(POOL_TOKEN).json(&claim),
+            http.post(format!("{server}/worker/v1/claim")).bearer_auth(POOL_TOKEN).json(&claim),
         )
         .await;
         let Ok(Assignment { run, token, repo, task, .. }) = claimed.json().await else { continue };
-        let url = |path: &str| format!("{}/worker/v1/runs/{run}/{path}", rig.url);
+        let url = |path: &str| format!("{server}/worker/v1/runs/{run}/{path}");
         let put = async |path: &str, body: Vec<u8>| {
             _ = insist(http.put(url(path)).bearer_auth(&token).body(body)).await
         };
