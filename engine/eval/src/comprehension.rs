@@ -128,7 +128,9 @@ impl Evaluator<'_> {
         else {
             return;
         };
-        let (value, group) = (self.eval(&each.value), harvest.groups.entry(name).or_default());
+        let value = self.eval(&each.value);
+        // Most keys get one value, and a first push would make room for four.
+        let group = harvest.groups.entry(name).or_insert_with(|| Vec::with_capacity(1));
         harvest.weight += value.weight() + shown.weight();
         if group.is_empty() || each.is_grouping {
             group.push(value);
