@@ -95,6 +95,7 @@ pub struct Store {
     reservations: Arc<tokio::sync::Mutex<db::advisory::Reservations>>,
     /// All reconciliations wait for one lock, so only a few may take a connection to wait with.
     reconciliation_slots: Arc<tokio::sync::Semaphore>,
+    recent_records: Arc<merge_requests::records::RecentRecords>,
 }
 
 impl Store {

@@ -2,13 +2,14 @@
 //!
 //! A file that cannot be read or written costs only the preview, so it fails no command.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sluice_engine_core::{
     FEWEST_OBJECTS_FOR_PREVIEW, LoadedProject, Plan, PlanMemory, PreviewWatcher, VariableValues,
 };
+use sluice_engine_state::write_atomically;
 
 use crate::session::setting;
 
@@ -22,12 +23,6 @@ pub const PROGRESS_FILE: &str = "SLUICE_ENGINE_PROGRESS";
 /// If this variable is set, a project of any size gets a preview and a memory. It is for tests.
 const ALWAYS: &str = "SLUICE_ENGINE_ALWAYS_PREVIEW";
 
-/// A reader sees all of the file or nothing. It need not outlast a crash, so it is not synced.
-fn publish(path: &Path, bytes: &[u8]) {
-    let partial = path.with_extension("partial");
-    _ = std::fs::write(&partial, bytes).and_then(|()| std::fs::rename(partial, path));
-}
-
 pub fn load_memory() -> Option<Arc<PlanMemory>> {
     let stored = std::fs::read(setting(MEMORY_FILE)?).unwrap_or_default();
     Some(PlanMemory::decode(&stored).into())
@@ -36,7 +31,7 @@ pub fn load_memory() -> Option<Arc<PlanMemory>> {
 pub fn save_memory<const N: usize>(digests: &[[u8; N]]) {
     let is_of_use = digests.len() >= FEWEST_OBJECTS_FOR_PREVIEW || setting(ALWAYS).is_some();
     if let Some(path) = setting(MEMORY_FILE).filter(|_| is_of_use) {
-        publish(path.as_ref(), digests.as_flattened());
+        _ = write_atomically(path.as_ref(), digests.as_flattened());
     }
 }
 
@@ -70,14 +65,14 @@ impl PreviewWatcher for PreviewFiles<'_> {
 
     fn preview(&self, plan: &Plan) {
         if let Ok(json) = sluice_engine_show::plan_json(plan, self.project, self.given) {
-            publish(&self.preview, json.0.as_bytes());
+            _ = write_atomically(&self.preview, json.0.as_bytes());
         }
     }
 
     fn progress(&self, refreshed: usize, total: usize) {
         let has_changed = self.last_refreshed.swap(refreshed, Ordering::Relaxed) != refreshed;
         if let Some(path) = self.progress.as_ref().filter(|_| has_changed) {
-            publish(path, format!("{refreshed} {total}").as_bytes());
+            _ = write_atomically(path, format!("{refreshed} {total}").as_bytes());
         }
     }
 }

@@ -71,7 +71,7 @@ pub async fn gather_as_deleted(
 ) -> Result<Vec<Input>, NotReady> {
     let mut gatherer = Gatherer::new(app, pending, rules);
     let last_seen =
-        pending.record.as_ref().and_then(|record| record.subject.merge_request().cloned());
+        pending.record.as_deref().and_then(|record| record.subject.merge_request().cloned());
     gatherer.mr = last_seen.map(|mr| MergeRequest { state: MrStatus::Closed, ..mr });
     gatherer.into_inputs().await
 }
@@ -84,7 +84,7 @@ fn needs_the_forge(pending: &PendingEvents) -> bool {
         | InboxEvent::ApiRequest { .. }
         | InboxEvent::Internal(InternalEvent::ChecksWanted) => true,
         InboxEvent::TargetMoved { tip } => {
-            pending.record.as_ref().is_some_and(|record| record.follows_target(tip.as_ref()))
+            pending.record.as_deref().is_some_and(|record| record.follows_target(tip.as_ref()))
         }
         InboxEvent::RunEnded { .. } | InboxEvent::Internal(_) => false,
     })
@@ -183,7 +183,7 @@ impl<'a> Gatherer<'a> {
     fn is_new_merge(&self, merged_at: Time) -> bool {
         self.forge.is_some()
             && self.pending.repo.restored_at.is_none_or(|restored_at| merged_at >= restored_at)
-            && self.pending.record.as_ref().is_some_and(MrRecord::awaits_merge)
+            && self.pending.record.as_deref().is_some_and(MrRecord::awaits_merge)
     }
 
     async fn input_for(&mut self, event: &InboxEvent) -> Result<Option<Input>, NotReady> {
@@ -203,7 +203,7 @@ impl<'a> Gatherer<'a> {
             InboxEvent::TargetMoved { tip } => Input::TargetMoved { tip: tip.clone() },
             InboxEvent::RunEnded { run } => Input::RunEnded(self.app.store.ended_run(*run).await?),
             InboxEvent::Internal(InternalEvent::ChecksWanted) => {
-                let stored = self.pending.record.as_ref().map(|record| record.subject.head());
+                let stored = self.pending.record.as_deref().map(|record| record.subject.head());
                 let head = self.mr.as_ref().map(|mr| &mr.head).or(stored);
                 let Some(head) = head.cloned() else { return Ok(None) };
                 let mut checks = self.checks(ChecksFor::Plan).await?;
@@ -223,7 +223,7 @@ impl<'a> Gatherer<'a> {
         let (purpose, mr) = (command.verb()?.needs_checks()?, self.mr.as_ref()?);
         let matters = match purpose {
             ChecksFor::Undoing => {
-                self.pending.record.as_ref().is_some_and(MrRecord::has_something_to_undo)
+                self.pending.record.as_deref().is_some_and(MrRecord::has_something_to_undo)
             }
             ChecksFor::Apply | ChecksFor::Plan => mr.state != MrStatus::Closed,
         };
@@ -231,7 +231,7 @@ impl<'a> Gatherer<'a> {
     }
 
     async fn team_authz<'b>(&'b self, login: &'b str) -> Result<Option<TeamAuthz<'b>>, ForgeError> {
-        let (repo, record) = (&self.pending.repo, self.pending.record.as_ref());
+        let (repo, record) = (&self.pending.repo, self.pending.record.as_deref());
         let stored = record.map(|record| &record.subject).filter(|it| it.number().is_none());
         let of_forge = self.mr.clone().filter(|_| self.forge.is_some()).map(Subject::from);
         let Some(subject) = of_forge.or(stored.cloned()) else { return Ok(None) };
@@ -250,7 +250,9 @@ impl<'a> Gatherer<'a> {
         let Some(authz) = self.team_authz(&login).await? else { return Ok(()) };
         if let Some(why) = authz.check_command(verb.atlantis_name(), &request.selector).await {
             command.parsed = Err(format!("In this repository, {why}."));
-        } else if let (Some(record), Some(checks)) = (&self.pending.record, &mut command.checks) {
+        } else if let (Some(record), Some(checks)) =
+            (self.pending.record.as_deref(), &mut command.checks)
+        {
             let questions = record.questions_for(verb, &request.selector);
             checks.denied =
                 authz.check_projects(&self.app.store, self.pending.repo.id, &questions).await?;
@@ -259,7 +261,7 @@ impl<'a> Gatherer<'a> {
     }
 
     async fn authorize_plans(&self, checks: &mut Checks) -> Result<(), NotReady> {
-        let record = self.pending.record.as_ref();
+        let record = self.pending.record.as_deref();
         let Some((login, questions)) = record.and_then(MrRecord::questions_for_plans) else {
             return Ok(());
         };
@@ -289,7 +291,7 @@ impl<'a> Gatherer<'a> {
             name: self.rules.command_settings.status_name(),
             is_for_plan: purpose == ChecksFor::Plan,
         };
-        let record = self.pending.record.as_ref();
+        let record = self.pending.record.as_deref();
         let awaits_verdict = record.is_none_or(|record| record.requires(Requirement::Mergeable));
         let repo = &self.pending.repo.repo;
         let mut checks = match purpose {

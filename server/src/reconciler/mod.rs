@@ -103,7 +103,7 @@ pub async fn reconcile_and_commit(
     let (mut context, baseline) = reconciliation.load_context(&record, &inputs, rules_for).await?;
     let mut effects = reconcile(&mut record, &mut context, inputs);
     let answer = effects.answer.take();
-    reconciliation.commit(&record, &context, baseline, effects).await?;
+    reconciliation.commit(record, &context, baseline, effects).await?;
     Ok(answer)
 }
 

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use sluice_model::project::Project;
+use sluice_plan::Secrets;
+use tokio::task::block_in_place;
 
 use super::Checkout;
 use crate::client::RunClient;
@@ -22,6 +24,14 @@ pub struct StateCopies {
 impl StateCopies {
     pub fn own_digest(&self) -> Option<String> {
         self.own.as_ref().map(|state| hex::encode(Sha256::digest(state)))
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        for state in self.own.iter().chain(&self.upstream) {
+            secrets.extend(block_in_place(|| Secrets::of_state(state)));
+        }
+        secrets
     }
 }
 

@@ -1,8 +1,10 @@
 //! `init`, and what it leaves on record: the backend, the state's key and the providers.
 
+use std::path::PathBuf;
+
 use sluice_config::initialised_state_key;
 use sluice_model::discovery::Problem;
-use sluice_model::project::ProjectRef;
+use sluice_model::project::{ProjectRef, local_state_path};
 use sluice_model::state::StateKey;
 use sluice_toolchain::Selected;
 
@@ -14,7 +16,7 @@ use crate::error::Result;
 
 /// The file that points the engine at a copy. Override files are read by name, and the last wins.
 pub const OVERRIDE_FILE: &str = "zzz_sluice_override.tf";
-pub const OVERRIDE: &str = "terraform {\n  backend \"local\" {}\n}\n";
+const OVERRIDE: &str = "terraform {\n  backend \"local\" {}\n}\n";
 
 /// An `init` that has ended.
 pub struct Init<'a> {
@@ -121,6 +123,22 @@ impl<'a> Driver<'a> {
             return Ok(Init { ran, lacks_workspace: true });
         }
         Ok(Init { ran, lacks_workspace: false })
+    }
+
+    /// Has the next `init` set up the `local` backend, whatever the code declares.
+    pub fn override_backend(&self) -> Result<()> {
+        let path = self.checkout.in_project(OVERRIDE_FILE);
+        Ok(self.checkout.replace(path, Some(OVERRIDE.as_bytes())).map(drop)?)
+    }
+
+    pub fn copy_path(&self) -> PathBuf {
+        self.checkout.in_project(local_state_path(self.workspace()))
+    }
+
+    /// Fails unless `init` has succeeded, and has left the engine on the local copy.
+    pub fn check_init_of_copy(&self, init: FinishedStep<'a>) -> Result<()> {
+        self.log_and_check(init)?;
+        self.require_local_copy()
     }
 
     fn backend_file(&self) -> Result<Option<Vec<u8>>> {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::fs::File;
 
 use sluice_model::engine::Release;
-use sluice_model::project::{DEFAULT_WORKSPACE, local_state_path};
+use sluice_model::project::DEFAULT_WORKSPACE;
 use sluice_model::run::{CredentialScope, CrossCheckTask, CrossChecked, Disagreement, StaleReason};
 use sluice_plan::{Plan, Secrets};
 use tokio::task::block_in_place;
@@ -16,7 +16,7 @@ use crate::attempt::Attempt;
 use crate::checkout::archive::{self, Manifest};
 use crate::checkout::{Checkout, PLAN_FILE, states};
 use crate::driver::Driver;
-use crate::driver::init::{Backend, OVERRIDE, OVERRIDE_FILE};
+use crate::driver::init::Backend;
 use crate::error::{JobError, Result};
 use crate::planning::first_state::forget_backend;
 use crate::planning::init::{check_state, initialise};
@@ -116,9 +116,7 @@ impl<'a> CrossCheck<'a> {
             Driver::new(self.attempt, project, checkout, release, CredentialScope::Plan).await?;
         driver.secrets.extend(manifest.secrets.clone());
         driver.secrets.extend(self.secrets.clone());
-        for state in states.own.iter().chain(&states.upstream) {
-            driver.secrets.extend(block_in_place(|| Secrets::of_state(state)));
-        }
+        driver.secrets.extend(states.secrets());
         Ok(driver)
     }
 
@@ -208,15 +206,14 @@ impl<'a> CrossCheck<'a> {
 /// Points the engine at a local copy of `state`. `before` is the backend of an earlier `init`.
 async fn use_copy(driver: &Driver<'_>, state: &[u8], mut before: Option<Backend>) -> Result<()> {
     let checkout = driver.checkout;
-    checkout.replace(checkout.in_project(OVERRIDE_FILE), Some(OVERRIDE.as_bytes()))?;
-    let copy = checkout.in_project(local_state_path(driver.workspace()));
-    // The first `init` would offer to migrate a named workspace's state, if there were one.
+    driver.override_backend()?;
+    // The first `init` would offer to migrate a named workspace's state, if there were one. The
+    // default workspace is spared the time of a second `init`.
     if driver.workspace() != DEFAULT_WORKSPACE {
         checkout.replace(checkout.in_project("terraform.tfstate.d"), None)?;
-        driver.log_and_check(driver.init_on(Backend::Copy, before).await?)?;
+        driver.check_init_of_copy(driver.init_on(Backend::Copy, before).await?)?;
         before = Some(Backend::Copy);
     }
-    checkout.replace(copy, Some(state))?;
-    driver.log_and_check(driver.init_on(Backend::Copy, before).await?)?;
-    driver.require_local_copy()
+    checkout.replace(driver.copy_path(), Some(state))?;
+    driver.check_init_of_copy(driver.init_on(Backend::Copy, before).await?)
 }

@@ -12,7 +12,7 @@ use sluice_model::review::{Finding, FindingKind};
 use crate::attempt::transcript::Stdout;
 use crate::checkout::BACKEND_FILE;
 use crate::driver::Driver;
-use crate::driver::init::{Backend, OVERRIDE, OVERRIDE_FILE};
+use crate::driver::init::{Backend, OVERRIDE_FILE};
 use crate::error::Result;
 
 /// Whether this run may not create the workspace that its backend lacks. The embedded engine
@@ -31,9 +31,8 @@ pub async fn use_empty_state(driver: &Driver<'_>) -> Result<()> {
         "sluice: there is no state yet, and a plan may not create one, so it gets an empty local one",
     );
     forget_backend(driver)?;
-    checkout.replace(checkout.in_project(OVERRIDE_FILE), Some(OVERRIDE.as_bytes()))?;
-    driver.log_and_check(driver.init_on(Backend::Copy, None).await?)?;
-    driver.require_local_copy()?;
+    driver.override_backend()?;
+    driver.check_init_of_copy(driver.init_on(Backend::Copy, None).await?)?;
     _ = checkout.missing_state.set(state);
     Ok(())
 }
@@ -65,7 +64,7 @@ pub fn finding() -> Finding {
         reasons: vec!["Its backend has no state yet, and a plan may not create one.".to_owned()],
         more_reasons: 0,
         fix: "Apply it twice. The first `apply` stores an empty state, and Sluice then plans \
-            again. The second applies that plan. Each further new project takes one more `apply`."
+            again. The second applies that plan. Each further new project can take one more `apply`."
             .to_owned(),
         paste: None,
     }

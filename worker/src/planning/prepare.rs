@@ -6,9 +6,7 @@ use sluice_model::project::Project;
 use sluice_model::run::{CredentialScope, ProjectTask};
 use sluice_model::state::StateKey;
 use sluice_model::switchover::{EngineChange, can_read};
-use sluice_plan::Secrets;
 use sluice_toolchain::{Choice, Evidence};
-use tokio::task::block_in_place;
 
 use super::fallback::Candidates;
 use super::init::StateMatch;
@@ -180,9 +178,7 @@ impl Prepared {
         let release = self.release.clone();
         let mut driver =
             Driver::new(attempt, project, &self.checkout, release, CredentialScope::Plan).await?;
-        for state in self.states.own.iter().chain(&self.states.upstream) {
-            driver.secrets.extend(block_in_place(|| Secrets::of_state(state)));
-        }
+        driver.secrets.extend(self.states.secrets());
         Ok(driver)
     }
 }

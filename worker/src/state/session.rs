@@ -1,11 +1,8 @@
 //! A state session: one engine on one branch's code, working on the real state or on a copy of it.
 
-use std::path::PathBuf;
-
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Generation, Release};
 use sluice_model::plan::PlanSummary;
-use sluice_model::project::local_state_path;
 use sluice_model::run::{CredentialScope, ProjectTask};
 use sluice_model::switchover::Difference;
 use sluice_plan::{Secrets, Snapshot};
@@ -16,7 +13,7 @@ use crate::attempt::step::FinishedStep;
 use crate::attempt::transcript::Stdout;
 use crate::checkout::{BACKEND_FILE, states};
 use crate::driver::Driver;
-use crate::driver::init::{Backend, OVERRIDE, OVERRIDE_FILE};
+use crate::driver::init::{Backend, OVERRIDE_FILE};
 use crate::driver::secrets::{learn_secret_inputs, learn_secrets_of_failure};
 use crate::error::{JobError, Result};
 use crate::planning::plan::plan_and_show;
@@ -42,13 +39,9 @@ impl<'a> StateSession<'a> {
     ) -> Result<Self> {
         let mut driver =
             Driver::new(attempt, &project_task.project, checkout, release.clone(), scope).await?;
-        for outputs in
-            states::write_upstream_outputs(checkout, &attempt.client, &project_task.project)
-                .await?
-                .upstream
-        {
-            driver.secrets.extend(Secrets::of_state(&outputs));
-        }
+        let project = &project_task.project;
+        let upstream = states::write_upstream_outputs(checkout, &attempt.client, project).await?;
+        driver.secrets.extend(upstream.secrets());
         prepare_in_place(&mut driver, project_task).await?;
         Ok(Self { driver, project_task, backend: None })
     }
@@ -57,17 +50,13 @@ impl<'a> StateSession<'a> {
         self.driver.checkout.managed_state_path(&self.project_task.project).is_some()
     }
 
-    fn copy_path(&self) -> PathBuf {
-        self.driver.checkout.in_project(local_state_path(self.driver.workspace()))
-    }
-
     /// Reads the copy as the engine has left it, encrypted or not.
     pub fn stored_copy(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.driver.checkout.read(&self.copy_path())?)
+        Ok(self.driver.checkout.read(&self.driver.copy_path())?)
     }
 
     fn write_copy(&self, stored: Option<&[u8]>) -> Result<()> {
-        Ok(self.driver.checkout.replace(self.copy_path(), stored).map(drop)?)
+        Ok(self.driver.checkout.replace(self.driver.copy_path(), stored).map(drop)?)
     }
 
     async fn init(&mut self, backend: Backend) -> Result<FinishedStep<'a>> {
@@ -84,8 +73,7 @@ impl<'a> StateSession<'a> {
         if self.backend == Some(Backend::Copy) {
             return Ok(());
         }
-        let checkout = self.driver.checkout;
-        checkout.replace(checkout.in_project(OVERRIDE_FILE), Some(OVERRIDE.as_bytes()))?;
+        self.driver.override_backend()?;
         self.init_copy().await
     }
 
@@ -93,8 +81,7 @@ impl<'a> StateSession<'a> {
     /// state names.
     pub async fn init_copy(&mut self) -> Result<()> {
         let ran = self.init(Backend::Copy).await?;
-        self.driver.log_and_check(ran)?;
-        self.driver.require_local_copy()
+        self.driver.check_init_of_copy(ran)
     }
 
     /// Points the engine at the real state. `init` sets the backend up before it looks at the state

@@ -98,11 +98,7 @@ impl Reconciler<'_> {
     /// Withdraws each apply and test that has not begun. One that has begun runs to its end.
     fn withdraw_applies(&mut self) {
         self.stop_tests(&Selector::default(), RunStatus::Superseded);
-        for project in self.record.projects.values() {
-            if let Phase::Applying { run, .. } = project.phase {
-                self.effects.runs_to_stop.push((run, RunStatus::Superseded));
-            }
-        }
+        self.withdraw_queued_applies(|_| true);
         self.accepted.drop_because(self.why_applies_are_withdrawn());
     }
 

@@ -81,6 +81,21 @@ fn cancelling_one_that_has_not_begun_holds_back_later_stages_and_not_its_own() {
 }
 
 #[test]
+fn cancelling_a_production_apply_that_has_not_begun_drops_the_rest() {
+    let mut scenario = with_parallel_applies(&["prod-a", "prod-b"]);
+    scenario.transcript = None;
+    scenario.say("apply");
+    let [first] = &scenario.take(RunKind::Apply)[..] else { panic!() };
+    scenario.say("cancel -p prod-a");
+    scenario.end_unbegun(first, Outcome::Cancelled);
+    assert_has(
+        scenario.last_reply(),
+        "`prod-b` was dropped:** the apply of `prod-a` was cancelled",
+    );
+    assert!(!scenario.has_queued(RunKind::Apply));
+}
+
+#[test]
 fn an_earlier_stage_that_is_accepted_later_waits_for_those_that_run() {
     let mut scenario = with_parallel_applies(&["dev", "staging-a", "staging-b"]);
     scenario.transcript = None;

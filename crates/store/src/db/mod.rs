@@ -58,6 +58,7 @@ impl Store {
             subscribers: Arc::default(),
             reservations: Arc::default(),
             reconciliation_slots: Arc::new(Semaphore::new(OPEN_RECONCILIATIONS)),
+            recent_records: Arc::default(),
         })
     }
 

@@ -11,14 +11,14 @@ pub(crate) mod outbox;
 pub(crate) mod pending;
 pub(crate) mod production_queue;
 pub(crate) mod reconciliation;
+pub(crate) mod records;
 mod unmerged;
 mod working_trees;
 
-use sluice_reconcile::{MrRecord, api_request};
-use sqlx::PgExecutor;
+use sluice_reconcile::api_request;
 use uuid::Uuid;
 
-use crate::db::codec::{RawJson, without_nul};
+use crate::db::codec::without_nul;
 use crate::{RepoRecord, Result, Store};
 
 /// What a row of `merge_requests` stands for. Runs, locks and events all belong to such a row.
@@ -51,32 +51,7 @@ impl RowKind {
     }
 }
 
-/// A merge request has no record until its first reconciliation.
-pub(crate) async fn load_record(
-    executor: impl PgExecutor<'_>,
-    mr: Uuid,
-) -> Result<Option<MrRecord>> {
-    sqlx::query_scalar!(
-        r#"select record as "record!: RawJson" from merge_requests where id = $1"#,
-        mr
-    )
-    .fetch_one(executor)
-    .await?
-    .optional_document("merge_requests", mr)
-}
-
 impl Store {
-    pub async fn record(&self, mr: Uuid) -> Result<Option<MrRecord>> {
-        load_record(&self.pool, mr).await
-    }
-
-    /// The record with its repository. `None` if there is no such row, or it has no record.
-    pub async fn record_with_repo(&self, mr: Uuid) -> Result<Option<(MrRecord, Uuid)>> {
-        let repo = sqlx::query_scalar!("select repo_id from merge_requests where id = $1", mr);
-        let Some(repo) = repo.fetch_optional(&self.pool).await? else { return Ok(None) };
-        Ok(self.record(mr).await?.map(|record| (record, repo)))
-    }
-
     /// Adds a row for an API request that names no merge request, and returns its id.
     pub async fn add_api_request(&self, repo: &RepoRecord, title: &str, url: &str) -> Result<Uuid> {
         Ok(sqlx::query_scalar!(

@@ -1,6 +1,7 @@
 //! The outbox: the comments, reactions, statuses and merges that Sluice has yet to send to a forge.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::Time;
@@ -14,7 +15,7 @@ use super::inbox::{self, InboxEvent};
 use crate::db::advisory::AdvisoryLock;
 use crate::db::codec::{RawJson, digest, document};
 use crate::repos::repo_of;
-use crate::{Channel, Fault, ForgeHost, RepoRecord, Reservation, Result, Store, back_off};
+use crate::{Channel, Error, Fault, ForgeHost, RepoRecord, Reservation, Result, Store, back_off};
 
 const SUMMARY_COMMENT_TOPIC: &str = "summary comment";
 pub(crate) const MERGE_TOPIC: &str = "merge";
@@ -110,7 +111,7 @@ pub struct OutgoingMessage {
     pub mr: Uuid,
     pub id: Uuid,
     pub repo: RepoRecord,
-    pub record: MrRecord,
+    pub record: Arc<MrRecord>,
     pub message: Message,
     /// The number of earlier attempts. Any of them may have reached the forge.
     pub attempts: u32,
@@ -190,12 +191,11 @@ impl Store {
             }
         };
         // The record is read after the message, so that it is at least as new as that revision.
-        let record = sqlx::query_scalar!(
-            r#"select record as "record!: RawJson" from merge_requests where id = $1"#,
-            mr,
-        )
-        .fetch_one(&self.pool)
-        .await?;
+        let record = self.record(mr).await?.ok_or_else(|| Error::Unreadable {
+            table: "merge_requests",
+            key: mr.to_string(),
+            why: "it has a message to send, but no record".to_owned(),
+        })?;
         Ok(Some(OutgoingMessage {
             store: self.clone(),
             mr,
@@ -203,7 +203,7 @@ impl Store {
             started_at: row.now,
             id: row.id,
             repo: repo_of(&self.pool, mr).await?,
-            record: record.document("merge_requests", mr)?,
+            record,
             message,
             attempts,
             refusals: row.refusals.cast_unsigned(),

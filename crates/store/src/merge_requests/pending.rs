@@ -1,5 +1,6 @@
 //! A merge request's pending events, from reading them until their reconciliation begins.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -7,6 +8,7 @@ use sluice_model::Time;
 use sluice_reconcile::{Message, MrRecord};
 use uuid::Uuid;
 
+use super::records::StoredRecord;
 use super::{RowKind, outbox};
 use crate::db::advisory::AdvisoryLock;
 use crate::db::codec::RawJson;
@@ -25,12 +27,12 @@ const SET_ASIDE_REPLY: &str = "Sluice cannot read one of this merge request's st
 pub struct PendingEvents {
     store: Store,
     event_ids: Vec<i64>,
-    /// The `xmin` of the merge request's row, which changes whenever the record does.
-    row_version: String,
+    /// The version of `record`.
+    version: String,
     pub mr: Uuid,
     pub kind: RowKind,
     pub repo: RepoRecord,
-    pub record: Option<MrRecord>,
+    pub record: Option<Arc<MrRecord>>,
     /// The events, oldest first.
     pub events: Vec<ReceivedEvent>,
     /// How often the oldest event has been postponed.
@@ -105,21 +107,17 @@ impl Store {
             }
         }
         let Some(oldest) = readable_rows.first() else { return Ok(None) };
-        let stored = sqlx::query!(
-            r#"select kind, number, record as "record!: RawJson", xmin::text as "row_version!"
-               from merge_requests where id = $1"#,
-            mr,
-        )
-        .fetch_one(&self.pool)
-        .await?;
+        let row = sqlx::query!("select kind, number from merge_requests where id = $1", mr);
+        let row = row.fetch_one(&self.pool).await?;
+        let StoredRecord { version, record } = self.load_record(&self.pool, mr).await?;
         Ok(Some(PendingEvents {
             store: self.clone(),
             event_ids: readable_rows.iter().map(|row| row.id).collect(),
-            row_version: stored.row_version,
+            version,
             mr,
-            kind: RowKind::of_columns(&stored.kind, stored.number),
+            kind: RowKind::of_columns(&row.kind, row.number),
             repo: repo_of(&self.pool, mr).await?,
-            record: stored.record.optional_document("merge_requests", mr)?,
+            record,
             events,
             failures: oldest.failures.cast_unsigned(),
             not_found: NotFoundStreak {
@@ -198,7 +196,7 @@ impl Store {
 impl PendingEvents {
     /// Whether the forge may already show a plan that is not yet recorded as shown.
     pub async fn is_showing_a_plan(&self) -> Result<bool> {
-        let plans: Vec<_> = self.record.iter().flat_map(MrRecord::ready_plans).collect();
+        let plans: Vec<_> = self.record.iter().flat_map(|it| it.ready_plans()).collect();
         Ok(sqlx::query_scalar!(
             r#"select exists (select from runs where id = any($2) and shown_at is null)
                    and exists (select from outbox where mr_id = $1 and attempts > 0 and not_before <= now())
@@ -225,12 +223,12 @@ impl PendingEvents {
     pub async fn begin_reconciliation(self) -> Result<Option<ReconciliationTx>> {
         let (mut tx, slot) = self.store.lock_record(self.mr).await?;
         let is_current = sqlx::query_scalar!(
-            r#"select xmin::text = $2 and cardinality($3::bigint[]) = (
+            r#"select record_version(xmin) = $2 and cardinality($3::bigint[]) = (
                    select count(*) from inbox where id = any($3) and event is not null
                ) as "is_current!"
                from merge_requests where id = $1"#,
             self.mr,
-            self.row_version,
+            self.version,
             &self.event_ids,
         )
         .fetch_one(&mut *tx)
@@ -244,7 +242,7 @@ impl PendingEvents {
             events,
             mr,
             repo,
-            record,
+            record: record.map(Arc::unwrap_or_clone),
         }))
     }
 }

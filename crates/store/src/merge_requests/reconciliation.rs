@@ -1,6 +1,8 @@
 //! One reconciliation's transaction, which stores the changed record with all of its effects and
 //! marks the events as handled, or else stores nothing.
 
+use std::sync::Arc;
+
 use sluice_model::Time;
 use sluice_model::run::Discovered;
 use sluice_reconcile::{Announcement, AuditedAction, Context, Effects, EndedRun, Input, MrRecord};
@@ -8,7 +10,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use super::inbox::{self, InboxEvent};
-use super::{load_record, locks, outbox, unmerged, working_trees};
+use super::records::StoredRecord;
+use super::{locks, outbox, unmerged, working_trees};
 use crate::db::advisory::{AdvisoryLock, lock_shared_tables};
 use crate::db::codec::{document, without_nul};
 use crate::repos::{catalog, pushes, repo_of};
@@ -47,7 +50,7 @@ impl Store {
         Ok(ReconciliationTx {
             store: self.clone(),
             repo: repo_of(&mut *tx, mr).await?,
-            record: load_record(&mut *tx, mr).await?,
+            record: self.load_record(&mut *tx, mr).await?.record.map(Arc::unwrap_or_clone),
             tx,
             _slot: slot,
             mr,
@@ -91,7 +94,7 @@ impl ReconciliationTx {
     /// Stores the record, what has changed in `context` since `baseline`, and the effects.
     pub async fn commit(
         mut self,
-        record: &MrRecord,
+        record: MrRecord,
         context: &Context,
         baseline: Baseline,
         effects: Effects,
@@ -103,7 +106,8 @@ impl ReconciliationTx {
             let (before, after) = (&baseline.production_queue, &context.production_queue);
             self.store.store_production_queue(&mut self.tx, self.repo.id, before, after).await?;
         }
-        self.store_record(record, effects.wake_at).await?;
+        let record = Arc::new(record);
+        self.store_record(&record, effects.wake_at).await?;
         self.store_audit(&effects.audit).await?;
 
         let (tx, repo, mr) = (&mut self.tx, self.repo.id, self.mr);
@@ -138,21 +142,21 @@ impl ReconciliationTx {
     }
 
     /// Besides the record, this stores what the dashboard shows of it, so that pages need not read it.
-    async fn store_record(&mut self, record: &MrRecord, wake_at: Option<Time>) -> Result<()> {
+    async fn store_record(&mut self, record: &Arc<MrRecord>, wake_at: Option<Time>) -> Result<()> {
         let subject = &record.subject;
         let mr = subject.merge_request();
         let attention = record.attention(self.repo.host.kind);
         // A commit with no merge request keeps the title, the URL and the author that its row was given.
-        sqlx::query!(
-            "update merge_requests
+        let version = sqlx::query_scalar!(
+            r#"update merge_requests
              set record = $2::text::json, is_open = $3, source_branch = $4, target_branch = $5,
                  created_at = $6, title = coalesce($7, title), url = coalesce($8, url),
                  author = coalesce($9, author), is_switching = $10,
                  attention = $11::text::json, attention_rank = $12, wake_at = $13,
                  attention_since = case when attention_rank = $12 then attention_since else now() end
-             where id = $1",
+             where id = $1 returning record_version(xmin) as "version!""#,
             self.mr,
-            document(record)?,
+            document(&**record)?,
             record.is_open(),
             without_nul(subject.source_branch()),
             subject.target_branch(),
@@ -165,8 +169,10 @@ impl ReconciliationTx {
             attention.as_ref().map(|attention| attention.kind as i16),
             wake_at,
         )
-        .execute(&mut *self.tx)
+        .fetch_one(&mut *self.tx)
         .await?;
+        let stored = StoredRecord { version, record: Some(record.clone()) };
+        self.store.recent_records.keep(self.mr, stored);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Each write checks the attempt's token again, since the run may have been taken back in between.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::engine::Release;
@@ -13,7 +14,7 @@ use uuid::Uuid;
 
 use super::{created, switchovers};
 use crate::db::codec::{RawJson, digest, json, unwrap_json, without_nul};
-use crate::merge_requests::{load_record, outbox};
+use crate::merge_requests::outbox;
 use crate::repos::repo_of;
 use crate::{Channel, RepoRecord, Result, Store, Tx};
 
@@ -68,8 +69,8 @@ impl Store {
         repo_of(&self.pool, attempt.mr).await
     }
 
-    pub async fn record_of(&self, attempt: &Attempt) -> Result<Option<MrRecord>> {
-        load_record(&self.pool, attempt.mr).await
+    pub async fn record_of(&self, attempt: &Attempt) -> Result<Option<Arc<MrRecord>>> {
+        self.record(attempt.mr).await
     }
 
     /// Renews the lease, and returns whether the worker should stop.

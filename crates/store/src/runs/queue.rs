@@ -1,5 +1,6 @@
 //! Runs as a queue: adding, claiming and stopping them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::run::{RunKind, RunStatus, Task};
@@ -11,7 +12,6 @@ use uuid::Uuid;
 use super::kinds_where;
 use crate::db::codec::{RawJson, digest, document, json, new_token};
 use crate::merge_requests::inbox::{self, InboxEvent};
-use crate::merge_requests::load_record;
 use crate::repos::repo_of;
 use crate::{Channel, Error, Fault, RepoRecord, Result, Store, Tx};
 
@@ -131,7 +131,7 @@ pub struct Claimed {
     pub secrets: RunSecrets,
     pub has_working_tree: bool,
     /// The record is loaded only if the task may run a script, which gets variables from it.
-    pub record: Option<MrRecord>,
+    pub record: Option<Arc<MrRecord>>,
     pub trace: Option<String>,
     /// How long the run has waited since it came due.
     pub waited: Duration,
@@ -209,8 +209,7 @@ impl Store {
         module_token: String,
     ) -> Result<Claimed> {
         let task: Task = row.task.document("runs", row.id)?;
-        let record =
-            if task.has_scripts() { load_record(&self.pool, row.mr_id).await? } else { None };
+        let record = if task.has_scripts() { self.record(row.mr_id).await? } else { None };
         let repo = repo_of(&self.pool, row.mr_id).await?;
         Ok(Claimed {
             run: row.id,

@@ -10,7 +10,6 @@ use sluice_model::state::StateKey;
 use uuid::Uuid;
 
 use super::{load, merged_projects, seal_label};
-use crate::merge_requests::load_record;
 use crate::{Error, Result, Store};
 
 impl Store {
@@ -53,7 +52,7 @@ impl Store {
         };
         // A record can be large, so it is read only for a run that has a secret to lose.
         if !claimant.grant(&secrets, &related).secrets.is_empty()
-            && let Some(record) = load_record(&mut *tx, facts.mr_id).await?
+            && let Some(record) = self.load_record(&mut *tx, facts.mr_id).await?.record
         {
             claimant.is_unmerged_fork =
                 record.subject.is_from_fork() && !record.subject.is_merged();

@@ -53,7 +53,7 @@ struct ApprovedPlan {
 
 pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
     let approved = match &args.file {
-        Some(path) => load_saved_plan(path, &args.planning, session)?,
+        Some(path) => load_saved_plan(path, &args.planning, session)?.0,
         None => plan_and_approve(args, session)?,
     };
     let ApprovedPlan { project, saved_plan, variables, prior, mut store, backend } = approved;
@@ -101,9 +101,8 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
 pub fn print_refreshed_state(args: &Args, session: &mut CliSession) -> EngineResult {
     let missing = || Diagnostic::error("No saved plan", "Give the plan's file.");
     let path = args.file.as_ref().ok_or_else(missing)?;
-    let ApprovedPlan { project, saved_plan, mut store, .. } =
+    let (ApprovedPlan { project, saved_plan, mut store, .. }, stored) =
         load_saved_plan(path, &args.planning, session)?;
-    let stored = store.read()?.unwrap_or_default();
     store.unlock()?;
     let state = refreshed_state(&project.tree, &saved_plan, stored, &session.control)?;
     Ok(print(&project.encryption.state.seal_state(&state)?)?)
@@ -130,11 +129,12 @@ fn plan_and_approve(args: &Args, session: &mut CliSession) -> EngineResult<Appro
     })
 }
 
+/// Returns the plan, with the stored state that it was made on.
 fn load_saved_plan(
     path: &Path,
     planning: &PlanFlags,
     session: &mut CliSession,
-) -> EngineResult<ApprovedPlan> {
+) -> EngineResult<(ApprovedPlan, State)> {
     let stale = |detail: &str| {
         Err(Diagnostic::error("Saved plan is stale", format!("{detail} Plan again.")).into())
     };
@@ -187,5 +187,6 @@ fn load_saved_plan(
     if (now.serial, &now.lineage) != (prior.serial, &prior.lineage) && !is_still_new {
         return stale("The state has changed since.");
     }
-    Ok(ApprovedPlan { project, saved_plan, variables, prior, store, backend: file.backend.kind })
+    let backend = file.backend.kind;
+    Ok((ApprovedPlan { project, saved_plan, variables, prior, store, backend }, now))
 }

@@ -7,6 +7,7 @@ use std::thread::Scope;
 use sluice_engine_module::address::Mode;
 use sluice_engine_state::{ObjectAddress, ProviderAddress};
 
+use super::reads::EarlyReaders;
 use super::{PlanInputs, provider_of};
 use crate::graph::targets::Targets;
 use crate::graph::{DeclaredResource, VertexId};
@@ -56,6 +57,6 @@ impl<'a> PlanInputs<'a> {
             let request = self.refresh_request(object_address)?;
             Arc::ptr_eq(&op.provider, &configured).then_some((op, request))
         });
-        scope.spawn(move || self.reads.read_early(scope, refreshes));
+        EarlyReaders::start(&self.reads, scope, refreshes);
     }
 }

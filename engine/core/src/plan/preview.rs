@@ -14,7 +14,7 @@ use crate::graph::{DeclaredResource, DependencyGraph, EdgeKind};
 use crate::instance_op::InstanceOp;
 use crate::object::{InstanceObject, recorded_value};
 use crate::walk::EvalScope;
-use crate::{ChangeAction, EngineResult, Plan, PlanMode};
+use crate::{ChangeAction, EngineResult, Plan};
 
 /// With fewer objects than this, the full plan comes as fast as a preview would.
 pub const FEWEST_OBJECTS_FOR_PREVIEW: usize = 50;
@@ -70,7 +70,6 @@ impl PlanInputs<'_> {
 
     pub(super) fn wants_preview(&self, watcher: &dyn PreviewWatcher) -> bool {
         self.options.is_complete()
-            && self.options.mode == PlanMode::Normal
             && (watcher.always_wants_preview()
                 || self.objects_to_refresh() >= FEWEST_OBJECTS_FOR_PREVIEW)
     }

@@ -22,8 +22,13 @@ impl MrProject {
 }
 
 impl MrRecord {
-    pub(super) fn applies_in_parallel(&self) -> bool {
+    fn applies_in_parallel(&self) -> bool {
         self.discovery.result().is_some_and(|result| result.parallel_apply)
+    }
+
+    pub(super) fn applies_beside_others(&self, name: &str) -> bool {
+        self.applies_in_parallel()
+            && self.projects.get(name).is_some_and(MrProject::may_apply_beside_others)
     }
 
     /// The accepted projects that may start while others are being applied.
@@ -66,7 +71,12 @@ impl Reconciler<'_> {
     /// to their end.
     pub(super) fn stop_other_applies(&mut self, name: &str) {
         self.drop_accepted_applies();
-        for project in self.record.projects.values().filter(|project| project.name() != name) {
+        self.withdraw_queued_applies(|project| project.name() != name);
+    }
+
+    /// Stops the chosen applies if they still wait for a worker.
+    pub(crate) fn withdraw_queued_applies(&mut self, is_chosen: impl Fn(&MrProject) -> bool) {
+        for project in self.record.projects.values().filter(|project| is_chosen(project)) {
             if let Phase::Applying { run, .. } = project.phase {
                 self.effects.runs_to_stop.push((run, RunStatus::Superseded));
             }

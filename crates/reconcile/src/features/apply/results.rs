@@ -65,7 +65,7 @@ impl Reconciler<'_> {
                 self.set_latest_line(format!("**{project} was not applied:** {}", prose(why)));
                 Phase::Planned(plan.clone())
             }
-            Some(Outcome::Cancelled) if !has_touched && self.record.applies_in_parallel() => {
+            Some(Outcome::Cancelled) if !has_touched && self.record.applies_beside_others(name) => {
                 self.stopped_before_it_began(name, run.id);
                 return self.set_phase(name, Phase::Planned(plan.clone()));
             }

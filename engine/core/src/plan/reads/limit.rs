@@ -76,6 +76,10 @@ impl ReadLimit {
         }
     }
 
+    pub fn allowed(&self) -> usize {
+        self.allowed
+    }
+
     pub fn has_room(&self) -> bool {
         self.in_flight.len() < self.allowed
     }

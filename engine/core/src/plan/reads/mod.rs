@@ -3,14 +3,13 @@
 //! A refresh needs only the provider and the stored object, so it can be made early, before the walk
 //! reaches its resource. Each answer is kept until the full plan takes it, so nothing is read twice.
 
+mod early;
 mod limit;
 mod slots;
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::thread::{Builder, Scope};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
@@ -19,8 +18,8 @@ use sluice_engine_provider::Provider;
 use sluice_engine_state::{ObjectAddress, StateObject};
 use sluice_engine_value::Value;
 
+pub use self::early::EarlyReaders;
 use self::slots::{Priority, Slot, Slots, is_throttling};
-use crate::graph::schedule::STACK_BYTES;
 use crate::instance_op::InstanceOp;
 use crate::object::InstanceObject;
 use crate::{EngineResult, locked};
@@ -157,43 +156,6 @@ impl Reads {
             found,
             warnings: control.take_warnings(),
         })
-    }
-
-    /// Makes the `refreshes` of one provider, each in a thread of its own, as its limit allows.
-    ///
-    /// An early read that fails does not count: the walk reads that object again in its turn, when
-    /// all that it depends on has run. Unless the cloud was throttling, the rest then wait for the
-    /// walk too, so that bad credentials do not double the calls.
-    pub fn read_early<'s, 'a: 's>(
-        &'s self,
-        scope: &'s Scope<'s, '_>,
-        refreshes: impl Iterator<Item = (InstanceOp<'a>, Request)>,
-    ) {
-        let has_failed = Arc::new(AtomicBool::new(false));
-        for (op, request) in refreshes {
-            if locked(&self.answers).contains_key(&op.object_address) {
-                continue;
-            }
-            let slot = self.slots.take(&op, Priority::Early);
-            let stops = [&self.is_finished, &has_failed];
-            if op.control.is_stopping() || stops.iter().any(|it| it.load(Ordering::Relaxed)) {
-                return;
-            }
-            let Some(pending) = self.claim(&op.object_address) else { continue };
-            let (answer, has_failed) = (pending.clone(), has_failed.clone());
-            let read = move || {
-                let result = catch_unwind(AssertUnwindSafe(|| self.read(slot, &op, &request)));
-                let result = result.unwrap_or(Err(Vec::new()));
-                if result.as_ref().is_err_and(|errors| !is_throttling(errors)) {
-                    has_failed.store(true, Ordering::Relaxed);
-                }
-                _ = answer.set(result.ok());
-            };
-            if Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, read).is_err() {
-                _ = pending.set(None);
-                return;
-            }
-        }
     }
 
     /// Returns `None` if the walk has begun this read meanwhile.

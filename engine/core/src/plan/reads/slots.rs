@@ -59,6 +59,8 @@ pub struct Slot<'s> {
     slots: &'s Slots,
     source: ProviderSource,
     ticket: Option<Ticket>,
+    /// The provider's limit when this slot was taken.
+    pub allowed: usize,
 }
 
 impl Slots {
@@ -82,7 +84,12 @@ impl Slots {
         if is_awaited && own.limit.has_room() {
             self.freed.notify_all();
         }
-        Slot { slots: self, source: source.clone(), ticket: Some(ticket) }
+        Slot {
+            slots: self,
+            source: source.clone(),
+            ticket: Some(ticket),
+            allowed: own.limit.allowed(),
+        }
     }
 }
 
