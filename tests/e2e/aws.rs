@@ -64,7 +64,7 @@ async fn the_aws_provider_plans_and_applies_under_opentofu() {
 
 #[tokio::test]
 async fn the_aws_provider_plans_and_applies_under_the_embedded_engine() {
-    plans_and_applies_with("embedded", "Sluice engine 1.11.5", "registry.terraform.io").await;
+    plans_and_applies_with("embedded", "Sluice engine 1.12.6", "registry.terraform.io").await;
 }
 
 #[tokio::test]
@@ -85,11 +85,11 @@ async fn a_state_that_terraform_wrote_to_s3_stays_with_terraform_and_workspaces_
     );
     assert_has(
         &mr.command("plan -d app -w eu").await,
-        &["2 projects ready to apply", "Sluice engine 1.11.5"],
+        &["2 projects ready to apply", "Sluice engine 1.12.6"],
     );
     assert_has(&mr.command("apply").await, &["Applied 2 projects"]);
     assert_eq!(moto.state("app.tfstate").await["terraform_version"], "1.5.7");
-    assert_eq!(moto.state("env:/eu/app.tfstate").await["terraform_version"], "1.11.5");
+    assert_eq!(moto.state("env:/eu/app.tfstate").await["terraform_version"], "1.12.6");
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn play_main_loop(setup: Setup) -> String {
             "| `envs/app` |",
             "random_pet.name",
             "comment `sluice apply`",
-            "Sluice engine 1.11.5",
+            "Sluice engine 1.12.6",
         ],
     );
     assert_eq!(
@@ -94,7 +94,7 @@ async fn play_main_loop(setup: Setup) -> String {
     let project = rig.project("envs/app").await;
     assert_eq!(
         json!([project["engine"], project["engine_version"]]),
-        json!(["embedded", "1.11.5"])
+        json!(["embedded", "1.12.6"])
     );
 
     mr.merge().await;

@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const EMBEDDED: &str = "Sluice engine 1.11.5";
+const EMBEDDED: &str = "Sluice engine 1.12.6";
 const PET: &str = "resource \"random_pet\" \"name\" {}\n";
 
 /// Its value tells who planned it. Only the embedded engine's runs are told of its cache.

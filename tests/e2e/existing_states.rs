@@ -159,3 +159,22 @@ async fn a_version_that_the_worker_lacks_is_named_and_no_other_stands_in() {
     // The version of an encrypted state is read too.
     assert_has(&rig.all_logs().await, &["version 1.11.5 wrote the state"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_state_whose_code_only_its_own_engine_reads_is_found() {
+    let path = engine_path(&["base", "terraform-1.15"]);
+    let rig = Setup::new().await.env("SLUICE_ENGINE_PATH", path).start().await;
+    let copy = WorkingCopy::new();
+    // Only Terraform lets an output have a type.
+    let code = |value: &str| {
+        format!("resource \"random_id\" \"a\" {{\n  byte_length = 4\n}}\n\
+                 output \"a\" {{\n  type  = string\n  value = \"{value}\"\n}}\n")
+    };
+    copy.write("app/backend.tf", backend("local", &format!("path = {:?}", rig.scratch.join("app"))));
+    copy.write("app/main.tf", code("first"));
+    copy.run("terraform-1.15/bin/terraform", "app", &["apply", "-auto-approve"]);
+    push_to_main(&rig, &copy).await;
+
+    let mr = rig.open("change", &[write("app/main.tf", code("second"))]).await;
+    assert_has(&mr.summary("ready to apply").await, &["Terraform 1.15.5"]);
+}

@@ -16,6 +16,7 @@ pub fn keep_or_leave(
     spec: &EngineSpec,
     defaults: &Defaults,
 ) -> Result<Decision, Problem> {
+    let release = if *release == Release::EMBEDDED { &Release::EMBEDDED } else { release };
     let engine = named_engine(spec).map_or(release.engine, |(engine, _)| engine);
     let request = VersionRequest::read(spec, engine)?;
     let stays = engine == release.engine
@@ -73,7 +74,7 @@ fn state_engine(state: &StateHeader, on_default_branch: &EngineSpec) -> Option<E
     // The embedded engine names Terraform's registry in a state, since both other engines can read
     // that.
     let could_be_ours =
-        state.version.as_ref().is_none_or(|version| *version == Release::EMBEDDED.version)
+        state.version.as_ref().is_none_or(|version| Release::EMBEDDED_VERSIONS.contains(version))
             && !state.registries.contains(&Engine::Opentofu);
     if on_default_branch.engine == Some(Engine::Embedded) && could_be_ours {
         None

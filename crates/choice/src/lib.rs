@@ -59,8 +59,7 @@ impl Defaults {
             && is_open
             && !spec.has_workflow
             && (named_engine(spec), &spec.version) == (None, &None)
-            && VersionRequest::required_by(spec)
-                .is_ok_and(|request| request.allows(&Release::EMBEDDED.version))
+            && VersionRequest::required_by(spec).is_ok_and(|request| request.allows_embedded())
     }
 
     /// The default version, if it is one of `engine` and the project allows it.
@@ -251,7 +250,7 @@ pub fn supported(release: &Release) -> Result<(), Problem> {
                 settings(Engine::Terraform, Some(version))
             ),
         )),
-        Engine::Embedded if *release != Release::EMBEDDED => Err(Problem::new(
+        Engine::Embedded if !Release::EMBEDDED_VERSIONS.contains(version) => Err(Problem::new(
             format!("There is no {release}: the embedded engine is {}.", Release::EMBEDDED.version),
             "Remove the version, or name another engine.",
         )),

@@ -32,9 +32,15 @@ impl VersionRequest {
     /// the two engines number their releases separately.
     pub fn read(spec: &EngineSpec, engine: Engine) -> Result<Self, Problem> {
         let mut request = Self::required_by(spec)?;
-        if let Some(version) = &spec.version {
+        let is_embedded = engine == Engine::Embedded;
+        if is_embedded && request.allows_embedded() {
+            request.constraints = Constraints::default();
+        }
+        let is_todays =
+            |version: &&Version| is_embedded && Release::EMBEDDED_VERSIONS.contains(version);
+        if let Some(version) = spec.version.as_ref().filter(|version| !is_todays(version)) {
             request.pin = Some((version.clone(), "engine_version"));
-        } else if engine == Engine::Embedded {
+        } else if is_embedded {
             request.pin = Some((Release::EMBEDDED.version, "the embedded engine"));
         } else if let Some((file, text)) = version_file(spec, engine) {
             let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
@@ -94,6 +100,10 @@ impl VersionRequest {
     pub fn allows(&self, version: &Version) -> bool {
         self.constraints.allows(version)
             && self.patterns.iter().all(|pattern| pattern.is_match(&version.to_string()))
+    }
+
+    pub fn allows_embedded(&self) -> bool {
+        Release::EMBEDDED_VERSIONS.iter().any(|version| self.allows(version))
     }
 
     /// Whether `release` is modern, or the request allows no later generation.

@@ -255,3 +255,21 @@ fn a_version_that_cannot_be_read_is_asked_for_and_never_guessed() {
         case.gets(json!({"terraform_file": "1.6.2"}), "Terraform 1.6.2");
     }
 }
+
+#[test]
+fn a_state_from_an_earlier_embedded_engine_needs_no_switchover() {
+    let recorded = Case { recorded: Some(release(Engine::Embedded, "1.11.5")), ..Case::default() };
+    let unrecorded = Case::with_state(&[TF], Some("1.11.5")).on_main(json!({"engine": "embedded"}));
+    for case in [&recorded, &unrecorded] {
+        for spec in [
+            json!({"engine": "embedded"}),
+            json!({"engine": "embedded", "version": "1.11.5"}),
+            json!({"engine": "embedded", "required": ["~> 1.11.0"]}),
+            json!({"engine": "embedded", "required": [">= 1.12"]}),
+        ] {
+            case.gets(spec, "Sluice engine 1.12.6");
+        }
+    }
+    recorded.gets(json!({}), "Sluice engine 1.12.6");
+    recorded.is_refused(json!({"engine": "embedded", "version": "1.9.0"}), &["There is no"]);
+}

@@ -79,10 +79,27 @@ impl fmt::Display for Engine {
 }
 
 /// One version of one engine.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Release {
     pub engine: Engine,
     pub version: Version,
+}
+
+/// The embedded engine is upgraded with Sluice, and needs no switchover for that. So its releases
+/// are all equal, and a record keeps the version only to show it.
+impl PartialEq for Release {
+    fn eq(&self, other: &Self) -> bool {
+        self.engine == other.engine
+            && (self.engine == Engine::Embedded || self.version == other.version)
+    }
+}
+
+impl Eq for Release {}
+
+impl std::hash::Hash for Release {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.engine, (self.engine != Engine::Embedded).then_some(&self.version)).hash(state);
+    }
 }
 
 /// A range of releases. From one to the next, the language, the state format or the way to find
@@ -112,7 +129,10 @@ impl Generation {
 impl Release {
     /// The embedded engine has the version of the OpenTofu whose language and formats it
     /// implements.
-    pub const EMBEDDED: Self = Self { engine: Engine::Embedded, version: Version::new(1, 11, 5) };
+    pub const EMBEDDED: Self = Self { engine: Engine::Embedded, version: Version::new(1, 12, 6) };
+
+    /// Each version that the embedded engine has had. A state or a project may still name any of them.
+    pub const EMBEDDED_VERSIONS: [Version; 2] = [Version::new(1, 11, 5), Self::EMBEDDED.version];
 
     pub fn generation(&self) -> Generation {
         match (self.engine, self.version.major, self.version.minor) {

@@ -16,12 +16,14 @@ use sluice_engine_module::{EvalEnvironment, Module, ProviderSource, StaticScope}
 use sluice_engine_provider::{CALL_LOG, CallLog, PluginLauncher, ProviderSchema};
 use sluice_engine_state::encryption::Encryption;
 use sluice_engine_state::{OPENTOFU_VERSION, State};
-use sluice_engine_syntax::{Diagnostic, Sources, Syntax, parse_file};
+use sluice_engine_syntax::{Diagnostic, Severity, Sources, Syntax, parse_file};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{PlanRenderer, terminal};
 
+/// The environment variable that names a file, which the engine writes if it refuses a project.
+pub const REFUSAL_FILE: &str = "SLUICE_ENGINE_REFUSAL";
 pub const DEFAULT_PARALLELISM: usize = 10;
 const LIVENESS_TIMEOUT_SECONDS: u64 = 60;
 
@@ -80,10 +82,15 @@ impl CliSession {
                 .build()
                 .expect("a thread can be started"),
             eval_env: EvalEnvironment { host, workspace, is_applying: false },
-            control: OperationControl::new(DEFAULT_PARALLELISM, &STOP, terminal::print_message),
+            control: OperationControl::new(DEFAULT_PARALLELISM, &STOP, terminal::print_progress),
             plan_renderer,
             warnings: Vec::new(),
         }
+    }
+
+    /// A new session, which has read no files yet.
+    pub fn another(&self) -> Self {
+        Self::new(self.plan_renderer)
     }
 
     /// From now on a signal stops the work gracefully, so that the state is saved and unlocked.
@@ -115,6 +122,10 @@ impl CliSession {
     /// Prints the warnings so far, and then `errors`.
     pub fn report(&mut self, errors: &[Diagnostic]) {
         terminal::report(&[&self.take_warnings(), errors].concat(), &self.sources);
+        let refusal = errors.iter().find(|error| error.severity == Severity::Refusal);
+        if let Some((refusal, path)) = refusal.zip(setting(REFUSAL_FILE)) {
+            _ = std::fs::write(path, &refusal.summary);
+        }
     }
 
     fn take_value<T>(&mut self, (value, diagnostics): (T, Diagnostics)) -> EngineResult<T> {
@@ -143,6 +154,12 @@ impl CliSession {
         let variables = module.variables.iter().map(accept).collect();
         let given = given.into_iter().map(|(name, input)| (name, input.0)).collect();
         Ok(RootModule { module, variables, given, encryption: Encryption::default() })
+    }
+
+    /// Adds the blocks in `text` to the root module.
+    pub fn add_file(&mut self, root: &mut RootModule, name: &str, text: &str) -> EngineResult {
+        let diagnostics = root.module.add_file(name, text, &mut self.sources);
+        self.take_value(((), diagnostics))
     }
 
     /// Loads the root module with its encryption, for a command that reads a state or a plan.

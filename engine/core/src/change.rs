@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sluice_engine_module::address::{Address, Instance};
-use sluice_engine_provider::ResourceType;
+use sluice_engine_module::address::Instance;
+use sluice_engine_provider::{ImportTarget, ResourceType};
 use sluice_engine_state::{ObjectAddress, ProviderAddress, State};
 use sluice_engine_value::{Path, Text, Value};
 
-use crate::VariableValues;
+use crate::{Targets, VariableValues};
 
 /// OpenTofu's planning modes. Saved plans hold the serialized names, so those must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,7 @@ pub enum ChangeAction {
     Update,
     DeleteThenCreate,
     CreateThenDelete,
+    ForgetThenCreate,
     Delete,
     Forget,
 }
@@ -41,6 +42,10 @@ impl ChangeAction {
 
     pub fn deletes(self) -> bool {
         self.replaces() || self == Self::Delete
+    }
+
+    pub fn forgets(self) -> bool {
+        matches!(self, Self::Forget | Self::ForgetThenCreate)
     }
 
     /// Whether the object is in the state after the action.
@@ -62,8 +67,9 @@ pub struct ResourceChange {
     pub after: Value,
     pub replace_paths: Vec<Path>,
     pub private: Vec<u8>,
-    /// The import id, if the object is being imported.
-    pub importing: Option<String>,
+    pub importing: Option<ImportTarget>,
+    pub before_identity: Option<Value>,
+    pub after_identity: Option<Value>,
 }
 
 pub struct OutputChange {
@@ -76,7 +82,7 @@ pub struct OutputChange {
 /// A complete plan. [`crate::SavedPlan`] is the part of it that an apply needs.
 pub struct Plan {
     pub mode: PlanMode,
-    pub targets: Vec<Address>,
+    pub targets: Targets,
     pub variables: VariableValues,
     pub planned_at: String,
     /// The state that the changes start from: the stored one after moves, upgrades and the refresh.

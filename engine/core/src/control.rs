@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sluice_engine_eval::Diagnostics;
+use sluice_engine_state::ObjectAddress;
 use sluice_engine_syntax::Diagnostic;
+use sluice_engine_value::Value;
 
-use crate::{PlanMemory, locked};
+use crate::progress::id_of;
+use crate::{Activity, EngineResult, PlanMemory, Progress, ProgressEvent, locked};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -19,24 +22,17 @@ pub struct OperationControl {
     /// Set if the caller keeps a memory for quick previews.
     pub memory: Option<Arc<PlanMemory>>,
     stop: &'static AtomicBool,
-    report_progress: fn(&str),
+    report_progress: fn(&Progress),
     warnings: Mutex<Diagnostics>,
     busy: Arc<Mutex<SlowWork>>,
 }
 
-/// The slow work under way, by address: its verb, its start, and when to report it next.
-type SlowWork = BTreeMap<String, (&'static str, Instant, Duration)>;
-
-fn elapsed(since: Instant) -> String {
-    match since.elapsed().as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds => format!("{}m{}s", seconds / 60, seconds % 60),
-    }
-}
+/// The work under way, by object: what it is, its start, and when to report it next.
+type SlowWork = BTreeMap<ObjectAddress, (Activity, Instant, Duration)>;
 
 impl OperationControl {
     /// Once `stop` is set, no new work starts, and providers are asked to stop theirs.
-    pub fn new(parallelism: usize, stop: &'static AtomicBool, report_progress: fn(&str)) -> Self {
+    pub fn new(parallelism: usize, stop: &'static AtomicBool, report_progress: fn(&Progress)) -> Self {
         Self {
             parallelism,
             memory: None,
@@ -61,8 +57,9 @@ impl OperationControl {
         self.stop.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn report_progress(&self, line: &str) {
-        (self.report_progress)(line);
+    /// `object` is the object's value with its marks, if it has one.
+    pub(crate) fn report(&self, object_address: &ObjectAddress, event: ProgressEvent, object: Option<&Value>) {
+        (self.report_progress)(&Progress { object_address, event, id: object.and_then(id_of) });
     }
 
     pub(crate) fn warn(&self, warning: Diagnostic) {
@@ -73,28 +70,34 @@ impl OperationControl {
         std::mem::take(&mut locked(&self.warnings))
     }
 
-    /// Runs `work` with periodic "Still ..." lines. Returns its result, and its duration as text.
-    pub(crate) fn timed<T>(
+    /// Runs `work`, and reports its start, its end, and now and then that it goes on. `before` and
+    /// `after` give the object's value, with its marks.
+    pub(crate) fn perform<T>(
         &self,
-        subject: String,
-        doing: &'static str,
-        work: impl FnOnce() -> T,
-    ) -> (T, String) {
+        object_address: &ObjectAddress,
+        activity: Activity,
+        before: Option<&Value>,
+        work: impl FnOnce() -> EngineResult<T>,
+        after: impl FnOnce(&T) -> Option<Value>,
+    ) -> EngineResult<T> {
+        self.report(object_address, ProgressEvent::Start(activity), before);
         let start = Instant::now();
-        locked(&self.busy).insert(subject.clone(), (doing, start, PROGRESS_INTERVAL));
+        locked(&self.busy).insert(object_address.clone(), (activity, start, PROGRESS_INTERVAL));
         let result = work();
-        locked(&self.busy).remove(&subject);
-        (result, elapsed(start))
+        locked(&self.busy).remove(object_address);
+        let (event, object) = match &result {
+            Ok(done) => (ProgressEvent::Complete(activity, start.elapsed()), after(done)),
+            Err(_) => (ProgressEvent::Errored(activity, start.elapsed()), None),
+        };
+        self.report(object_address, event, object.as_ref());
+        result
     }
 
     pub(crate) fn report_slow_work(&self) {
-        for (subject, (doing, since, next)) in locked(&self.busy).iter_mut() {
+        for (object_address, (activity, since, next)) in locked(&self.busy).iter_mut() {
             if since.elapsed() >= *next {
                 *next += PROGRESS_INTERVAL;
-                self.report_progress(&format!(
-                    "{subject}: Still {doing}... [{} elapsed]",
-                    elapsed(*since)
-                ));
+                self.report(object_address, ProgressEvent::Still(*activity, since.elapsed()), None);
             }
         }
     }

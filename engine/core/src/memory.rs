@@ -142,7 +142,7 @@ impl WalkContext<'_> {
         let mut sensitive = Vec::from_iter(record.sensitive.iter().map(ToString::to_string));
         sensitive.sort();
         Some(digest(&[
-            &self.pool.digest_of(&declared.provider)?,
+            &self.pool.digest_of(&declared.provider.with_key(record.provider.key.clone()))?,
             declared.block.name.kind.as_bytes(),
             &[declared.is_managed().into()],
             &msgpack::encode(&config.unmarked_deep(), &schema.ty).ok()?,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use sluice_engine_module::address::Mode;
-use sluice_engine_provider::{IdentitySchema, ResourceType};
+use sluice_engine_provider::ResourceType;
 use sluice_engine_state::{Attributes, ProviderAddress, StateObject};
-use sluice_engine_value::{Marks, Result, Text, Type, Value, fail, json, msgpack};
+use sluice_engine_value::{Marks, Result, Text, Type, Value, fail, json};
 
 const OTHER_VERSION: &str =
     "another version of its provider stored it, so it must be planned and applied first";
@@ -21,7 +21,8 @@ pub struct InstanceObject {
     pub is_tainted: bool,
     pub dependencies: Arc<[Text]>,
     pub create_before_destroy: bool,
-    pub identity: Option<(u64, serde_json::Value)>,
+    pub skip_destroy: bool,
+    pub identity: StoredIdentity,
 }
 
 /// The value of a stored object, with the marks of both the state and the schema. Fails if another
@@ -49,13 +50,8 @@ pub fn value_without_upgrade(record: &StateObject, resource_type: &ResourceType)
     Ok(value.marked_at(&record.sensitive, Marks::SENSITIVE))
 }
 
-/// Converts the resource identity in a provider's response to the state's form. Returns `None` if
-/// the identity is empty.
-pub fn read_identity(packed: &[u8], schema: &IdentitySchema) -> Option<(u64, serde_json::Value)> {
-    let value = msgpack::decode(packed, &schema.ty).ok();
-    let value = value.filter(|value| value.parts().any(|part| !part.is_null()))?;
-    Some((schema.version, serde_json::from_str(&json::encode(&value, &schema.ty).ok()?).ok()?))
-}
+/// A resource identity in the state's form, with the version of its schema.
+pub type StoredIdentity = Option<(u64, serde_json::Value)>;
 
 pub fn with_marks(value: &Value, record: &StateObject, resource_type: &ResourceType) -> Value {
     resource_type.block.mark(&value.marked_at(&record.sensitive, Marks::SENSITIVE))
@@ -104,6 +100,7 @@ impl InstanceObject {
             is_tainted: false,
             dependencies: [].into(),
             create_before_destroy: false,
+            skip_destroy: false,
             identity: None,
         }
     }
@@ -115,6 +112,7 @@ impl InstanceObject {
             is_tainted: record.is_tainted,
             dependencies: record.dependencies.clone(),
             create_before_destroy: record.create_before_destroy,
+            skip_destroy: record.skip_destroy,
             identity: record.identity.clone(),
         }
     }
@@ -134,16 +132,8 @@ impl InstanceObject {
             private: self.private.clone(),
             dependencies: self.dependencies.clone(),
             create_before_destroy: self.create_before_destroy,
+            skip_destroy: self.skip_destroy,
             identity: self.identity.clone(),
         }))
     }
-}
-
-/// The ` [id=…]` that ends a line of progress.
-pub fn label(value: &Value) -> String {
-    let shown = |name| {
-        Some((name, value.get(name).filter(|attribute| attribute.marks().is_empty())?.as_str()?))
-    };
-    let found = ["id", "name"].into_iter().find_map(shown).filter(|_| value.marks().is_empty());
-    found.map(|(name, text)| format!(" [{name}={}]", text.escape_debug())).unwrap_or_default()
 }

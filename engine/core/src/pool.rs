@@ -9,6 +9,7 @@ use sluice_engine_syntax::Diagnostic;
 use sluice_engine_value::Value;
 
 use crate::builtin::BuiltinProvider;
+use crate::ephemeral::OpenEphemerals;
 use crate::memory::{Digest, provider_digest};
 use crate::{LoadedProject, locked};
 
@@ -16,6 +17,7 @@ use crate::{LoadedProject, locked};
 pub struct ProviderPool<'a> {
     project: &'a LoadedProject,
     entries: Mutex<HashMap<ProviderAddress, Arc<Mutex<PoolEntry>>>>,
+    pub ephemerals: OpenEphemerals,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ struct Configured {
 
 impl<'a> ProviderPool<'a> {
     pub fn new(project: &'a LoadedProject) -> Self {
-        Self { project, entries: Mutex::default() }
+        Self { project, entries: Mutex::default(), ephemerals: OpenEphemerals::default() }
     }
 
     fn entry(&self, address: &ProviderAddress) -> Arc<Mutex<PoolEntry>> {

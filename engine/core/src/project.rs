@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::builtin;
-use sluice_engine_module::address::ResourceName;
+use sluice_engine_module::address::{Mode, ResourceName};
 use sluice_engine_module::tree::ModuleTree;
 use sluice_engine_module::{EvalEnvironment, ProviderSource};
 use sluice_engine_provider::{PluginLauncher, ProviderSchema, ResourceType};
@@ -64,10 +64,10 @@ impl InstalledProviders {
         let resource_type =
             provider_schema.resource_type(name.mode, &name.kind).ok_or_else(|| {
                 let hint = did_you_mean(&name.kind, provider_schema.names(name.mode));
-                let what = if name.mode == sluice_engine_module::address::Mode::Data {
-                    "data source"
-                } else {
-                    "resource type"
+                let what = match name.mode {
+                    Mode::Managed => "resource type",
+                    Mode::Data => "data source",
+                    Mode::Ephemeral => "ephemeral resource type",
                 };
                 Diagnostic::error(
                     format!("Invalid {what}"),

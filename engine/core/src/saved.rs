@@ -7,10 +7,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sluice_engine_module::address::Address;
+use sluice_engine_provider::ImportTarget;
 use sluice_engine_state::{ObjectAddress, ProviderAddress, State, read_paths, write_paths};
 use sluice_engine_value::{Error, Marks, Result, Text, Type, Value, msgpack};
 
-use crate::{ChangeAction, InstalledProviders, Plan, PlanMode, ResourceChange, VariableValues};
+use crate::{
+    ChangeAction, InstalledProviders, Plan, PlanMode, ResourceChange, Targets, VariableValues,
+};
 
 /// The part of a plan that an apply needs. Plan files hold the serialized names, so those must not
 /// change.
@@ -20,6 +23,8 @@ pub struct SavedPlan {
     pub mode: PlanMode,
     pub(crate) planned_at: String,
     targets: Vec<String>,
+    #[serde(default)]
+    excludes: Vec<String>,
     /// The values of the root module's variables, except the ephemeral ones.
     variables: BTreeMap<String, PackedValue>,
     changes: Vec<SavedChange>,
@@ -38,6 +43,8 @@ struct SavedChange {
     after: PackedValue,
     private: String,
     importing: Option<String>,
+    /// The planned resource identity of a deletion. Any other change is planned again.
+    identity: Option<PackedValue>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +85,8 @@ impl SavedPlan {
             } else {
                 &change.after
             };
+            let identity =
+                change.after_identity.as_ref().filter(|_| change.action == ChangeAction::Delete);
             Ok(SavedChange {
                 address: object_address.instance.to_string(),
                 deposed: object_address.deposed.as_deref().map(str::to_owned),
@@ -85,7 +94,8 @@ impl SavedPlan {
                 action: change.action,
                 after: PackedValue::of(after, &change.resource_type.block.ty)?,
                 private: BASE64_STANDARD.encode(&change.private),
-                importing: change.importing.clone(),
+                importing: change.importing.as_ref().map(ToString::to_string),
+                identity: identity.map(|it| PackedValue::of(it, &Type::Dynamic)).transpose()?,
             })
         };
         let persistent =
@@ -102,7 +112,8 @@ impl SavedPlan {
         Ok(Self {
             mode: plan.mode,
             planned_at: plan.planned_at.clone(),
-            targets: plan.targets.iter().map(ToString::to_string).collect(),
+            targets: plan.targets.included.iter().map(ToString::to_string).collect(),
+            excludes: plan.targets.excluded.iter().map(ToString::to_string).collect(),
             variables: variables.collect::<Result<_>>()?,
             changes: plan.changes.iter().map(change).collect::<Result<_>>()?,
             outputs: outputs.collect::<Result<_>>()?,
@@ -123,8 +134,11 @@ impl SavedPlan {
         unpack_all(&self.outputs)
     }
 
-    pub(crate) fn targets(&self) -> Result<Vec<Address>> {
-        self.targets.iter().map(|target| target.parse().map_err(Error::new)).collect()
+    pub(crate) fn targets(&self) -> Result<Targets> {
+        let parse = |all: &[String]| -> Result<Vec<Address>> {
+            all.iter().map(|address| address.parse().map_err(Error::new)).collect()
+        };
+        Ok(Targets { included: parse(&self.targets)?, excluded: parse(&self.excludes)? })
     }
 
     /// The planned changes. Their `before` is null, since an apply takes it from the prior state.
@@ -148,7 +162,14 @@ impl SavedPlan {
                 after: saved.after.unpack(&resource_type.block.ty)?,
                 replace_paths: Vec::new(),
                 private: bytes(&saved.private)?,
-                importing: saved.importing.clone(),
+                // An apply only counts the imports, since the prior state holds their objects.
+                importing: saved.importing.clone().map(ImportTarget::Id),
+                before_identity: None,
+                after_identity: saved
+                    .identity
+                    .as_ref()
+                    .map(|it| it.unpack(&Type::Dynamic))
+                    .transpose()?,
                 resource_type,
             };
             Ok((

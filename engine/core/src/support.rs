@@ -1,13 +1,15 @@
 //! What this engine refuses, found from the configuration alone.
 
 use sluice_engine_eval::functions::UNSUPPORTED;
-use sluice_engine_module::address::Mode;
 use sluice_engine_module::tree::ModuleTree;
 use sluice_engine_module::{Condition, Expression, Module};
 use sluice_engine_state::{OPENTOFU_VERSION, backend};
 use sluice_engine_syntax::{Body, Diagnostic, ExprKind, Span};
 
 use crate::{EngineResult, fail_if_any};
+
+/// The engine has counted as this version too. A project that asks for it stays on the engine.
+const FIRST_VERSION: &str = "1.11.5";
 
 fn refuse(what: &str, span: Span) -> Diagnostic {
     let detail =
@@ -16,9 +18,12 @@ fn refuse(what: &str, span: Span) -> Diagnostic {
 }
 
 pub fn check_version(module: &Module) -> EngineResult {
-    let own = OPENTOFU_VERSION.parse().expect("the constant is a version");
-    let unmet =
-        module.settings.versions.iter().filter(|required| !required.constraints.allows(&own));
+    let own = [OPENTOFU_VERSION, FIRST_VERSION].map(|it| it.parse().expect("it is a version"));
+    let unmet = module
+        .settings
+        .versions
+        .iter()
+        .filter(|required| !own.iter().any(|version| required.constraints.allows(version)));
     let errors = unmet.map(|required| {
         let detail = format!(
             "The embedded engine counts as OpenTofu {OPENTOFU_VERSION}, which {:?} excludes.",
@@ -42,11 +47,6 @@ pub fn check_support(tree: &ModuleTree) -> EngineResult {
     let mut seen = std::collections::HashSet::new();
     for module in tree.0.iter().map(|node| &node.module).filter(|module| seen.insert(&module.dir)) {
         errors.extend(check_version(module).err().into_iter().flatten());
-        let repeated = module.providers.values().filter_map(|config| config.for_each.as_ref());
-        errors.extend(repeated.map(|expr| refuse("for_each on a provider", expr.span)));
-        let ephemeral =
-            module.resources.values().filter(|resource| resource.name.mode == Mode::Ephemeral);
-        errors.extend(ephemeral.map(|resource| refuse("ephemeral resources", resource.span)));
         let remote_states = module
             .resources
             .values()
@@ -106,7 +106,10 @@ fn expressions(module: &Module) -> Vec<&Expression> {
     }
     all.extend(module.outputs.values().map(|output| &output.value));
     all.extend(
-        module.imports.iter().flat_map(|import| [&import.id].into_iter().chain(&import.for_each)),
+        module
+            .imports
+            .iter()
+            .flat_map(|import| [&import.object].into_iter().chain(&import.for_each)),
     );
     conditions.extend(module.outputs.values().flat_map(|output| &output.preconditions));
     conditions.extend(module.checks.values().flat_map(|check| &check.assertions));

@@ -12,7 +12,7 @@ use sluice_engine_value::{PathStep, Value};
 use crate::graph::schedule::visit;
 use crate::graph::targets::Targets;
 use crate::graph::topology::closure;
-use crate::graph::{DeclaredResource, DependencyGraph, VertexId, VertexKind};
+use crate::graph::{DeclaredResource, DependencyGraph, Edge, VertexId, VertexKind};
 use crate::instance_op::{InstanceOp, report_diagnostics};
 use crate::pool::ProviderPool;
 use crate::walk::{GraphWalk, WalkContext, WalkOperation};
@@ -56,7 +56,7 @@ fn validate_with_warnings(
         planned_at: "1970-01-01T00:00:00Z",
     };
     let walk = context.new_walk(WalkOperation::Validate, false);
-    let wanted = closure(&graph.edges(), Targets(&[]).roots(&graph));
+    let wanted = closure(&graph.edges(), Targets::default().roots(&graph));
     context.supervise(&wanted, || {
         let blocks = walk_blocks(&walk, &|declared, config| {
             validate_with_provider(&walk, declared, &config)
@@ -94,7 +94,7 @@ fn walk_blocks(
     walk: &GraphWalk,
     take: &(dyn Fn(&DeclaredResource, Value) -> EngineResult + Sync),
 ) -> EngineResult {
-    walk.visit(&walk.graph.edges(), Targets(&[]).roots(walk.graph), |id| {
+    walk.visit(&walk.graph.edges(), Targets::default().roots(walk.graph), |id| {
         let Some(declared) = walk.graph.resource(id) else { return Ok(Vec::new()) };
         let schema = &declared.subject.resource_type.block;
         let block = declared.block;
@@ -109,6 +109,7 @@ fn walk_blocks(
             all([
                 config,
                 check_ignored(declared),
+                walk.prevent_destroy(declared, &frame).map(drop),
                 scope.check_preconditions(declared, &instance),
                 scope.finish_instance(declared, &instance, &own),
             ]
@@ -124,7 +125,15 @@ fn validate_with_provider(
     declared: &DeclaredResource,
     config: &Value,
 ) -> EngineResult {
-    InstanceOp::declared(walk, declared, declared.address.clone().into())?.validate(config)
+    // Any instance of the provider can validate.
+    let own = |edge: &Edge| match &walk.graph.vertices[edge.on].node {
+        VertexKind::Provider(address, ..) if declared.uses(address) => Some(address),
+        _ => None,
+    };
+    let provider =
+        walk.graph.vertices[declared.id].needs.iter().find_map(own).unwrap_or(&declared.provider);
+    InstanceOp::declared(walk, declared, provider, declared.address.clone().into())?
+        .validate(config)
 }
 
 pub fn validate_with_providers(walk: &GraphWalk, configs: &ResourceConfigs) -> EngineResult {
@@ -139,14 +148,14 @@ pub fn validate_with_providers(walk: &GraphWalk, configs: &ResourceConfigs) -> E
 
 fn check_provider(walk: &GraphWalk, id: VertexId) -> EngineResult {
     let vertex = &walk.graph.vertices[id];
-    let (VertexKind::Provider(address, Some(block)), Some(frame)) =
+    let (VertexKind::Provider(address, Some(block), key_data), Some(frame)) =
         (&vertex.node, walk.frames(vertex.module_index).next())
     else {
         return Ok(());
     };
     let own = &walk.project.providers.provider_schema(&address.source)?.own;
     let mut reported = Vec::new();
-    let config = own.block.decode(&block.body, &walk.scope(frame))?;
+    let config = own.block.decode(&block.body, &walk.scope(frame).of(key_data))?;
     crate::secret_log::log_marked(&own.block.mark(&config));
     walk.pool.get(address)?.validate(own, &config.unmarked_deep(), &mut reported);
     report_diagnostics(reported, Some((&block.body, block.span)), address, walk.control)

@@ -87,6 +87,7 @@ fn hash_name(stamp: &str) -> String {
     format!("hashes/{stamp}")
 }
 
+/// The number counts the changes to what an entry holds, since a cache outlives an upgrade.
 fn schemas_name(hash: &str) -> io::Result<String> {
-    Ok(format!("schemas/{}", sha256(hash.as_bytes())?))
+    Ok(format!("schemas/{}-2", sha256(hash.as_bytes())?))
 }

@@ -70,7 +70,7 @@ impl Key {
     }
 
     /// Reads a key with its brackets. Empty text is no key.
-    fn from_text(text: &str) -> Option<Self> {
+    pub fn from_text(text: &str) -> Option<Self> {
         if text.is_empty() {
             return Some(Self::None);
         }

@@ -39,7 +39,7 @@ pub use refactoring::{Import, Moved, Removed};
 pub use resources::{IgnoreChanges, Lifecycle, Repetition, Resource};
 pub use settings::{BackendBlock, RequiredProvider, TerraformSettings, VersionRequirement};
 use sluice_engine_eval::Diagnostics;
-use sluice_engine_syntax::{Attribute, Block, Body, Diagnostic, Sources, Span};
+use sluice_engine_syntax::{Attribute, Block, Body, Diagnostic, Sources, Span, Syntax, parse_file};
 use sluice_engine_value::Text;
 pub use static_scope::{EvalEnvironment, StaticScope};
 pub use variables::Variable;
@@ -53,6 +53,7 @@ const FILE: BodySchema = BodySchema {
     attributes: &[],
     blocks: &[
         ("terraform", 0),
+        ("language", 0),
         ("provider", 1),
         ("variable", 1),
         ("locals", 0),
@@ -78,7 +79,7 @@ pub struct Module {
     pub locals: BTreeMap<Text, Attribute>,
     pub outputs: BTreeMap<Text, OutputBlock>,
     pub calls: BTreeMap<Text, ModuleCall>,
-    /// The resources and data sources, including the data sources of `check` blocks.
+    /// The resources of every mode, including the data sources of `check` blocks.
     pub resources: BTreeMap<ResourceName, Resource>,
     pub checks: BTreeMap<Text, CheckBlock>,
     pub moves: Vec<Moved>,
@@ -109,11 +110,24 @@ impl Module {
         (module, reader.diagnostics)
     }
 
+    /// Adds the blocks of a file that is not in the module's directory.
+    pub fn add_file(&mut self, name: &str, text: &str, sources: &mut Sources) -> Diagnostics {
+        let file = sources.add(name, text);
+        let (body, diagnostics) = parse_file(Syntax::Native, file, text.as_bytes());
+        let mut reader = BodyReader::default();
+        reader.diagnostics = diagnostics;
+        for block in reader.only(&body, &FILE).blocks {
+            self.add(&mut reader, &block, sources);
+        }
+        reader.diagnostics
+    }
+
     fn add(&mut self, reader: &mut BodyReader, block: &Block, sources: &Sources) {
         let name = || block.labels[0].text.clone();
         let mut unique = UniqueNames { errors: Vec::new(), sources };
         match &*block.kind {
-            "terraform" => self.settings.add(reader, block),
+            "terraform" => self.settings.add(reader, block, sources),
+            "language" => self.settings.add_language(reader, block),
             "provider" => {
                 let config = ProviderConfig::read(reader, block);
                 unique.insert(
@@ -189,6 +203,7 @@ impl Module {
     }
 
     fn check_across_blocks(&self, reader: &mut BodyReader) {
+        providers::check_instance_keys(self, reader);
         let mut targets = HashSet::new();
         for import in &self.imports {
             if Address::parse(&import.to).is_ok_and(|to| !targets.insert(to)) {

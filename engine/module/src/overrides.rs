@@ -37,7 +37,7 @@ pub fn apply(
         .collect();
     for block in overriding {
         match (&*block.kind, indexes.get(&key(&block))) {
-            ("moved" | "import" | "removed" | "check", _) => reader.error(
+            ("moved" | "import" | "removed" | "check" | "language", _) => reader.error(
                 "Cannot override",
                 block.header(),
                 format!("A {} block may not stand in an override file.", block.kind),

@@ -8,9 +8,9 @@ use sluice_engine_syntax::{
 };
 use sluice_engine_value::Text;
 
-use crate::Expression;
 use crate::reader::{BodyReader, BodySchema};
 use crate::settings::{VersionRequirement, check_local_name};
+use crate::{Expression, Module};
 
 const PROVIDER: BodySchema = BodySchema {
     attributes: &["alias", "version", "for_each", "count", "depends_on", "source"],
@@ -105,6 +105,29 @@ impl ProviderConfig {
                 .and_then(|expr| VersionRequirement::of_provider(reader, expr)),
             for_each: own.expr("for_each").cloned(),
             body: reader.unescaped(&own, rest).into(),
+        }
+    }
+}
+
+/// Checks that a provider is named with a key exactly if its block has `for_each`.
+pub(crate) fn check_instance_keys(module: &Module, reader: &mut BodyReader) {
+    let resources = module.resources.values().map(|it| (&it.provider, &it.provider_key, it.span));
+    let passed = module.calls.values().flat_map(|call| {
+        call.providers.iter().flatten().map(|(_, outer, key)| (outer, key, call.span))
+    });
+    for (name, key, span) in resources.chain(passed) {
+        let has_for_each = module.providers.get(name).is_some_and(|it| it.for_each.is_some());
+        match key {
+            None if has_for_each => {
+                let detail =
+                    format!("{name} has for_each, so name one instance, as in {name}[each.key].");
+                reader.error("Missing provider instance key", span, detail);
+            }
+            Some(key) if !has_for_each => {
+                let detail = format!("{name} has no for_each in this module. Remove the key.");
+                reader.error("Unexpected provider instance key", key.span, detail);
+            }
+            _ => {}
         }
     }
 }

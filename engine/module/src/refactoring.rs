@@ -10,7 +10,7 @@ use crate::reader::{BodyReader, BodySchema};
 
 const MOVED: BodySchema = BodySchema { attributes: &["from", "to"], blocks: &[] };
 const IMPORT: BodySchema =
-    BodySchema { attributes: &["provider", "id", "to", "for_each"], blocks: &[] };
+    BodySchema { attributes: &["provider", "id", "identity", "to", "for_each"], blocks: &[] };
 const REMOVED: BodySchema =
     BodySchema { attributes: &["from"], blocks: &[("lifecycle", 0), ("provisioner", 1)] };
 const REMOVED_LIFECYCLE: BodySchema = BodySchema { attributes: &["destroy"], blocks: &[] };
@@ -54,7 +54,9 @@ pub struct Import {
     pub to: Expr,
     /// The target address without its keys.
     pub resource: Address,
-    pub id: Expression,
+    /// The `id`, or else the `identity`.
+    pub object: Expression,
+    pub is_by_identity: bool,
     pub for_each: Option<Expression>,
     pub provider: Option<ProviderName>,
 }
@@ -62,7 +64,11 @@ pub struct Import {
 impl Import {
     pub(crate) fn read(reader: &mut BodyReader, block: &Block) -> Option<Self> {
         let body = reader.only(&block.body, &IMPORT);
-        let id = reader.required(block, &body, "id");
+        let identity = body.expr("identity");
+        if let Some((identity, _)) = identity.zip(body.get("id")) {
+            reader.error("Invalid import", identity.span, "Give id or identity, and not both.");
+        }
+        let object = identity.cloned().unwrap_or_else(|| reader.required(block, &body, "id"));
         let to = reader.required(block, &body, "to").unquoted();
         let resource = Address::parse_with(&to, &mut |_| Ok(Key::None)).and_then(|address| {
             if address.resource.is_some() && is_managed(&address) {
@@ -84,7 +90,8 @@ impl Import {
             span: block.header(),
             to,
             resource,
-            id,
+            object,
+            is_by_identity: identity.is_some(),
             for_each: body.expr("for_each").cloned(),
             provider,
         })

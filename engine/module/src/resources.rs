@@ -26,6 +26,7 @@ const LIFECYCLE: BodySchema = BodySchema {
     attributes: &[
         "create_before_destroy",
         "prevent_destroy",
+        "destroy",
         "ignore_changes",
         "replace_triggered_by",
         "enabled",
@@ -90,7 +91,9 @@ pub struct Resource {
 #[derive(Debug, Default)]
 pub struct Lifecycle {
     pub create_before_destroy: Option<bool>,
-    pub prevent_destroy: bool,
+    pub prevent_destroy: Option<Expression>,
+    /// Set by `destroy = false`: an object is forgotten where it would be destroyed.
+    pub skip_destroy: bool,
     pub ignored: IgnoreChanges,
     pub replace_triggered_by: Vec<Expr>,
     pub preconditions: Vec<Condition>,
@@ -207,7 +210,8 @@ impl Lifecycle {
         }
         Self {
             create_before_destroy: reader.flag(body, "create_before_destroy"),
-            prevent_destroy: reader.flag(body, "prevent_destroy").unwrap_or(false),
+            prevent_destroy: body.expr("prevent_destroy").cloned(),
+            skip_destroy: reader.flag(body, "destroy") == Some(false),
             ignored: IgnoreChanges::read(reader, body),
             replace_triggered_by,
             preconditions: Condition::all(reader, body, "precondition"),

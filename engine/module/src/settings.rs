@@ -1,10 +1,10 @@
-//! The `terraform` block.
+//! The `terraform` and `language` blocks.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use sluice_engine_syntax::{
-    Attribute, Block, Body, Diagnostic, Expr, ExprKind, Name, Span, did_you_mean,
+    Attribute, Block, Body, Diagnostic, Expr, ExprKind, Name, Sources, Span, did_you_mean,
 };
 use sluice_engine_value::Text;
 use sluice_engine_versions::Constraints;
@@ -23,6 +23,8 @@ pub(crate) const TERRAFORM: BodySchema = BodySchema {
         ("encryption", 0),
     ],
 };
+const LANGUAGE: BodySchema =
+    BodySchema { attributes: &["edition", "experiments"], blocks: &[("compatible_with", 0)] };
 const ENCRYPTION: BodySchema = BodySchema {
     attributes: &[],
     blocks: &[
@@ -36,6 +38,8 @@ const ENCRYPTION: BodySchema = BodySchema {
 
 #[derive(Debug, Default)]
 pub struct TerraformSettings {
+    /// The constraints on OpenTofu's version. A `required_version` in a `.tf` file is not among them,
+    /// since OpenTofu takes that to be about Terraform.
     pub versions: Vec<VersionRequirement>,
     /// The required providers, by local name.
     pub providers: BTreeMap<Text, RequiredProvider>,
@@ -122,25 +126,45 @@ pub(crate) fn check_repeats(reader: &mut BodyReader, blocks: &[Block]) {
     }
 }
 
-impl TerraformSettings {
-    pub(crate) fn add(&mut self, reader: &mut BodyReader, block: &Block) {
-        let body = reader.only(&block.body, &TERRAFORM);
-        self.versions.extend(
-            body.expr("required_version")
-                .and_then(|expr| VersionRequirement::read(reader, expr, Constraints::parse)),
+/// Checks the arguments that are kept for later editions of the language.
+fn check_edition(reader: &mut BodyReader, body: &Body, argument: &str, only: &str) {
+    for experiment in reader.list(body, "experiments") {
+        reader.error(
+            "Unknown experiment",
+            experiment.span,
+            "No experiment is under way. Remove this.",
         );
-        for experiment in reader.list(&body, "experiments") {
-            reader.error(
-                "Unknown experiment",
-                experiment.span,
-                "No experiment is under way. Remove this.",
-            );
-        }
-        if let Some(language) =
-            body.expr("language").filter(|language| language.keyword().as_deref() != Some("TF2021"))
-        {
-            reader.error("Unsupported language edition", language.span, "The only one is TF2021.");
-        }
+    }
+    if let Some(edition) = body.expr(argument).filter(|it| it.keyword().as_deref() != Some(only)) {
+        reader.error(
+            "Unsupported language edition",
+            edition.span,
+            format!("The only one is {only}."),
+        );
+    }
+}
+
+impl TerraformSettings {
+    pub(crate) fn add_language(&mut self, reader: &mut BodyReader, block: &Block) {
+        let body = reader.only(&block.body, &LANGUAGE);
+        check_edition(reader, &body, "edition", "tofu2024");
+        // Any other argument in it is for other software.
+        let required =
+            reader.at_most_one(&body, "compatible_with").and_then(|it| it.body.expr("opentofu"));
+        self.versions.extend(
+            required.and_then(|expr| VersionRequirement::read(reader, expr, Constraints::parse)),
+        );
+    }
+
+    pub(crate) fn add(&mut self, reader: &mut BodyReader, block: &Block, sources: &Sources) {
+        let body = reader.only(&block.body, &TERRAFORM);
+        let file = sources.get(block.header().file).map_or("", |file| &file.name);
+        let is_for_opentofu = file.ends_with(".tofu") || file.ends_with(".tofu.json");
+        let required = body.expr("required_version").filter(|_| is_for_opentofu);
+        self.versions.extend(
+            required.and_then(|expr| VersionRequirement::read(reader, expr, Constraints::parse)),
+        );
+        check_edition(reader, &body, "language", "TF2021");
         for inner in body.blocks {
             match &*inner.kind {
                 "required_providers" => reader

@@ -95,6 +95,10 @@ impl Scope for StaticScope<'_> {
     ) -> Result<(Value, usize), Diagnostic> {
         let (reference, taken) = self.module.find(root, steps, span)?;
         let value = match &reference {
+            Reference::Variable(name) if self.module.variables[name].is_const == Some(false) => {
+                let detail = format!("var.{name} has const = false, so it cannot be used here.");
+                Some(Err(Diagnostic::error("Variable is not constant", detail).at(span)))
+            }
             Reference::Variable(name) => self.variables.get(name).cloned(),
             Reference::Local(name) => Some(self.local(name, span)),
             Reference::Resource(_) | Reference::Module(_) => Some(Ok(Value::dynamic())),

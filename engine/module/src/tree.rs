@@ -28,6 +28,8 @@ pub struct ModuleNode {
     pub caller: Option<usize>,
     pub callees: BTreeMap<Text, usize>,
     pub origin: CallSource,
+    /// The value of each provider block's `for_each`. An error counts only once providers are needed.
+    pub provider_for_each: BTreeMap<crate::ProviderName, Result<Value, Diagnostics>>,
 }
 
 /// The `source` and `version` of a call, evaluated.
@@ -71,6 +73,7 @@ impl ModuleTree {
             caller: None,
             callees: [].into(),
             origin: CallSource::default(),
+            provider_for_each: BTreeMap::new(),
         };
         let mut loader = TreeLoader {
             tree: Self(vec![root]),
@@ -113,7 +116,12 @@ impl TreeLoader<'_> {
         locate: &mut Locate,
     ) {
         let caller = self.tree.0[at].module.clone();
+        self.diagnostics.extend(check_constants(&caller, &variables));
         let scope = StaticScope::new(&caller, eval_env, variables);
+        let for_each = caller.providers.values().filter_map(|config| {
+            Some((config.name.clone(), scope.evaluate(config.for_each.as_ref()?)))
+        });
+        self.tree.0[at].provider_for_each = for_each.collect();
         for call in caller.calls.values() {
             let path = [&self.tree.0[at].path[..], std::slice::from_ref(&call.name)].concat();
             if path.len() > MAX_DEPTH || self.tree.0.len() > MAX_CALLS {
@@ -146,6 +154,7 @@ impl TreeLoader<'_> {
                 caller: Some(at),
                 callees: BTreeMap::new(),
                 origin,
+                provider_for_each: BTreeMap::new(),
             });
             self.descend(index, variables, eval_env, locate);
             if self.diagnostics.last().is_some_and(|error| error.summary == "Too many modules") {
@@ -222,10 +231,26 @@ fn check_arguments(call: &ModuleCall, callee: &Module) -> Diagnostics {
     unexpected.chain(missing).collect()
 }
 
-/// The static values of a call's arguments. Only a module that has calls of its own needs them, for
-/// computed sources.
+/// Checks that each variable with `const = true` is known before any provider runs.
+fn check_constants(module: &Module, variables: &StaticVariables) -> Diagnostics {
+    let constants = module.variables.values().filter(|it| it.is_const == Some(true));
+    let problem = |variable: &crate::Variable| match variables.get(&variable.name)? {
+        Err(error) => Some(error.clone()),
+        Ok(value) if value.is_wholly_known() => None,
+        Ok(_) => {
+            let detail = "It has const = true, so make its value only from variables and locals.";
+            Some(Diagnostic::error("Variable is not constant", detail).at(variable.span))
+        }
+    };
+    constants.filter_map(problem).collect()
+}
+
+/// The static values of a call's arguments, as far as the module can use them: in the sources of
+/// its own calls, in a provider's `for_each`, or as constants.
 fn static_arguments(call: &ModuleCall, callee: &Module, scope: &StaticScope) -> StaticVariables {
-    let variables = callee.variables.iter().filter(|_| !callee.calls.is_empty());
+    let uses_any =
+        !callee.calls.is_empty() || callee.providers.values().any(|it| it.for_each.is_some());
+    let variables = callee.variables.iter().filter(|(_, it)| uses_any || it.is_const == Some(true));
     let value = |variable: &crate::Variable| {
         let given = call.argument(&variable.name).map(|expr| scope.evaluate(expr));
         let given = given.transpose().map_err(|mut errors| errors.swap_remove(0))?;

@@ -17,6 +17,7 @@ const VARIABLE: BodySchema = BodySchema {
         "ephemeral",
         "deprecated",
         "nullable",
+        "const",
     ],
     blocks: &[("validation", 0)],
 };
@@ -33,6 +34,8 @@ pub struct Variable {
     pub default: Option<Value>,
     pub marks: Marks,
     pub is_nullable: bool,
+    /// `const`: whether the value must, or may not, be used before any provider runs.
+    pub is_const: Option<bool>,
     pub deprecation: Option<Text>,
     pub validations: Vec<Condition>,
 }
@@ -88,6 +91,7 @@ impl Variable {
             default: None,
             marks: marks(reader, &body),
             is_nullable: reader.flag(&body, "nullable").unwrap_or(true),
+            is_const: reader.flag(&body, "const"),
             deprecation: deprecation(reader, &body),
             validations: Condition::all(reader, &body, "validation"),
         };

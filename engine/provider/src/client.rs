@@ -1,24 +1,26 @@
 //! The [`Provider`] that calls a plugin process over gRPC.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
 use sluice_engine_module::address::Mode;
 use sluice_engine_syntax::Diagnostic;
-use sluice_engine_value::{Error, PathStep, Type, Value, json, msgpack};
+use sluice_engine_value::{Error, Value};
 use tokio::runtime::Handle;
 
+use crate::convert::{
+    collect_diagnostics, decode, decode_identity, encode, encode_for_provider, encode_identity,
+    lease, path, raw,
+};
 use crate::process::PluginProcess;
 use crate::{
-    CallLog, CallSubject, ChangeRequest, ChangeResponse, FunctionSignature, IdentitySchema,
-    MoveSource, Provider, ProviderDiagnostic, ProviderDiagnostics, ProviderObject, ProviderSchema,
+    CallLog, CallSubject, ChangeRequest, ChangeResponse, EphemeralLease, FunctionSignature,
+    ImportTarget, MoveSource, Provider, ProviderDiagnostics, ProviderObject, ProviderSchema,
     ResourceType, StoredAttributes, wire,
 };
 
 const CAPABILITIES: Option<wire::ClientCapabilities> =
     Some(wire::ClientCapabilities { takes_write_only: true });
-pub(crate) const WARNING: i32 = 2;
 
 pub(crate) fn failure(summary: &str, name: &str, why: &str) -> Diagnostic {
     Diagnostic::error(summary, format!("{name}: {why}\n\nSet TF_LOG=debug to see its log."))
@@ -36,69 +38,12 @@ pub struct PluginClient {
     runtime: Handle,
     engine_version: &'static str,
     calls: Arc<CallLog>,
-    identity_schemas: OnceLock<Option<wire::GetResourceIdentitySchemasResponse>>,
 }
 
 impl Drop for PluginClient {
     fn drop(&mut self) {
         self.runtime.block_on(self.process.shut_down());
     }
-}
-
-fn path(written: &wire::AttributePath) -> sluice_engine_value::Path {
-    let step = |step: &wire::AttributePathStep| match (&step.attribute, &step.key) {
-        (Some(name), _) => PathStep::Attribute(name.as_str().into()),
-        (_, Some(key)) => PathStep::Index(key.as_str().into()),
-        _ => (step.index.unwrap_or(0) as usize).into(),
-    };
-    sluice_engine_value::Path(written.steps.iter().map(step).collect())
-}
-
-/// Adds a response's diagnostics to `reported`. Returns `None` if any of them is an error.
-fn collect_diagnostics(
-    diagnostics: &[wire::Diagnostic],
-    reported: &mut ProviderDiagnostics,
-) -> Option<()> {
-    reported.extend(diagnostics.iter().map(|diagnostic| ProviderDiagnostic {
-        diagnostic: match diagnostic.severity {
-            WARNING => Diagnostic::warning(&diagnostic.summary, &diagnostic.detail),
-            _ => Diagnostic::error(&diagnostic.summary, &diagnostic.detail),
-        },
-        path: diagnostic.attribute.as_ref().map(path).unwrap_or_default(),
-    }));
-    diagnostics.iter().all(|diagnostic| diagnostic.severity == WARNING).then_some(())
-}
-
-fn encode(value: &Value, ty: &Type) -> sluice_engine_value::Result<wire::DynamicValue> {
-    Ok(wire::DynamicValue { msgpack: msgpack::encode(value, ty)?.into(), json: Bytes::new() })
-}
-
-fn decode(written: Option<wire::DynamicValue>, ty: &Type) -> sluice_engine_value::Result<Value> {
-    match written.unwrap_or_default() {
-        written if !written.msgpack.is_empty() => msgpack::decode(&written.msgpack, ty),
-        written if !written.json.is_empty() => {
-            json::decode(str::from_utf8(&written.json).map_err(Error::new)?, ty)
-        }
-        _ => Ok(Value::null(ty.clone())),
-    }
-}
-
-fn encode_for_provider(
-    value: &Value,
-    ty: &Type,
-    reported: &mut ProviderDiagnostics,
-) -> Option<Option<wire::DynamicValue>> {
-    let report = |why| reported.push(Diagnostic::caused("Invalid value for provider", &why).into());
-    encode(value, ty).map_err(report).ok().map(Some)
-}
-
-fn raw(stored: StoredAttributes) -> Option<wire::RawState> {
-    Some(match stored {
-        StoredAttributes::Json(text) => {
-            wire::RawState { json: text.into(), flatmap: Default::default() }
-        }
-        StoredAttributes::Flat(map) => wire::RawState { json: Vec::new(), flatmap: map.clone() },
-    })
 }
 
 impl PluginClient {
@@ -110,16 +55,7 @@ impl PluginClient {
         engine_version: &'static str,
         calls: Arc<CallLog>,
     ) -> Self {
-        let identity_schemas = OnceLock::new();
-        Self {
-            name: name.to_owned(),
-            process,
-            provider_schema,
-            runtime,
-            engine_version,
-            calls,
-            identity_schemas,
-        }
+        Self { name: name.to_owned(), process, provider_schema, runtime, engine_version, calls }
     }
 
     fn call_method<B: Message + Default + 'static>(
@@ -138,29 +74,51 @@ impl PluginClient {
             .ok()
     }
 
+    fn check_fit<T>(
+        &self,
+        decoded: sluice_engine_value::Result<T>,
+        reported: &mut ProviderDiagnostics,
+    ) -> Option<T> {
+        let summary = "The provider's answer does not fit its schema";
+        decoded
+            .map_err(|why| reported.push(failure(summary, &self.name, &why.to_string()).into()))
+            .ok()
+    }
+
     fn decode_response(
         &self,
         written: Option<wire::DynamicValue>,
         resource_type: &ResourceType,
         reported: &mut ProviderDiagnostics,
     ) -> Option<Value> {
-        let summary = "The provider's answer does not fit its schema";
-        let report =
-            |why: Error| reported.push(failure(summary, &self.name, &why.to_string()).into());
-        decode(written, &resource_type.block.ty).map_err(report).ok()
+        self.check_fit(decode(written, &resource_type.block.ty), reported)
     }
 
     fn object(
         &self,
-        response: wire::ObjectResponse,
+        state: Option<wire::DynamicValue>,
+        private: Vec<u8>,
+        identity: Option<wire::ResourceIdentityData>,
         resource_type: &ResourceType,
         reported: &mut ProviderDiagnostics,
     ) -> Option<ProviderObject> {
-        collect_diagnostics(&response.diagnostics, reported)?;
-        Some(ProviderObject {
-            value: self.decode_response(response.state, resource_type, reported)?,
-            private: response.private,
-        })
+        let value = self.decode_response(state, resource_type, reported)?;
+        // An object that an apply has made must reach the state, even with a broken identity.
+        let identity = self.check_fit(decode_identity(identity, resource_type), reported).flatten();
+        Some(ProviderObject { value, private, identity })
+    }
+
+    fn call_for_object(
+        &self,
+        name: &str,
+        resource_type: &ResourceType,
+        request: impl Message + 'static,
+        reported: &mut ProviderDiagnostics,
+    ) -> Option<ProviderObject> {
+        let wire::ObjectResponse { state, diagnostics, private, identity } =
+            self.call_method([name; 2], &resource_type.name, request, reported)?;
+        collect_diagnostics(&diagnostics, reported)?;
+        self.object(state, private, identity, resource_type, reported)
     }
 
     fn meta(
@@ -177,16 +135,16 @@ impl PluginClient {
         subject: &CallSubject,
         values: ChangeRequest,
         reported: &mut ProviderDiagnostics,
-    ) -> Option<wire::ResourceChangeRequest> {
+    ) -> Option<wire::ApplyResourceChangeRequest> {
         let ty = &subject.resource_type.block.ty;
-        Some(wire::ResourceChangeRequest {
+        Some(wire::ApplyResourceChangeRequest {
             kind: subject.resource_type.name.to_string(),
             prior: encode_for_provider(values.prior, ty, reported)?,
             next: encode_for_provider(values.next, ty, reported)?,
             config: encode_for_provider(values.config, ty, reported)?,
             private: values.private.to_vec(),
             meta: self.meta(subject, reported)?,
-            capabilities: None,
+            identity: encode_identity(values.identity, &subject.resource_type, reported)?,
         })
     }
 }
@@ -212,7 +170,10 @@ impl Provider for PluginClient {
         let config = encode_for_provider(config, &resource_type.block.ty, reported)?;
         let (names, capabilities) = match resource_type.mode {
             Some(Mode::Data) => (["ValidateDataSourceConfig", "ValidateDataResourceConfig"], None),
-            Some(_) => (["ValidateResourceTypeConfig", "ValidateResourceConfig"], CAPABILITIES),
+            Some(Mode::Ephemeral) => (["ValidateEphemeralResourceConfig"; 2], None),
+            Some(Mode::Managed) => {
+                (["ValidateResourceTypeConfig", "ValidateResourceConfig"], CAPABILITIES)
+            }
             None => {
                 let names = ["PrepareProviderConfig", "ValidateProviderConfig"];
                 let response: wire::StateResponse = self.call_method(
@@ -224,7 +185,7 @@ impl Provider for PluginClient {
                 return collect_diagnostics(&response.diagnostics, reported);
             }
         };
-        let request = wire::ValidateResourceConfigRequest {
+        let request = wire::ResourceConfigRequest {
             kind: resource_type.name.to_string(),
             config,
             capabilities,
@@ -272,12 +233,9 @@ impl Provider for PluginClient {
             private: object.private.clone(),
             meta: self.meta(subject, reported)?,
             capabilities: CAPABILITIES,
+            identity: encode_identity(object.identity.as_ref(), &subject.resource_type, reported)?,
         };
-        self.object(
-            self.call_method(["ReadResource"; 2], &subject.resource_type.name, request, reported)?,
-            &subject.resource_type,
-            reported,
-        )
+        self.call_for_object("ReadResource", &subject.resource_type, request, reported)
     }
 
     fn plan(
@@ -287,18 +245,24 @@ impl Provider for PluginClient {
         reported: &mut ProviderDiagnostics,
     ) -> Option<ChangeResponse> {
         if values.next.is_null() && !self.provider_schema.capabilities.plans_destroy {
-            let object =
-                ProviderObject { value: values.next.clone(), private: values.private.to_vec() };
-            return Some(ChangeResponse {
-                object,
-                requires_replace: Vec::new(),
-                is_legacy: false,
-                identity: Vec::new(),
-            });
+            let object = ProviderObject {
+                value: values.next.clone(),
+                private: values.private.to_vec(),
+                identity: None,
+            };
+            return Some(ChangeResponse { object, requires_replace: Vec::new(), is_legacy: false });
         }
-        let request = wire::ResourceChangeRequest {
+        let wire::ApplyResourceChangeRequest { kind, prior, next, config, private, meta, identity } =
+            self.change(subject, values, reported)?;
+        let request = wire::PlanResourceChangeRequest {
+            kind,
+            prior,
+            next,
+            config,
+            private,
+            meta,
             capabilities: CAPABILITIES,
-            ..self.change(subject, values, reported)?
+            identity,
         };
         let response: wire::PlanResourceChangeResponse = self.call_method(
             ["PlanResourceChange"; 2],
@@ -307,12 +271,11 @@ impl Provider for PluginClient {
             reported,
         )?;
         collect_diagnostics(&response.diagnostics, reported)?;
-        let value = self.decode_response(response.state, &subject.resource_type, reported)?;
+        let wire::PlanResourceChangeResponse { state, private, identity, .. } = response;
         Some(ChangeResponse {
-            object: ProviderObject { value, private: response.private },
+            object: self.object(state, private, identity, &subject.resource_type, reported)?,
             requires_replace: response.requires_replace.iter().map(path).collect(),
             is_legacy: response.is_legacy,
-            identity: Vec::new(),
         })
     }
 
@@ -330,38 +293,41 @@ impl Provider for PluginClient {
             reported,
         )?;
         collect_diagnostics(&response.diagnostics, reported);
-        let value = self.decode_response(response.state, &subject.resource_type, reported)?;
-        let object = ProviderObject { value, private: response.private };
-        let identity =
-            response.identity.and_then(|identity| identity.data).unwrap_or_default().msgpack.into();
-        Some(ChangeResponse {
-            object,
-            requires_replace: Vec::new(),
-            is_legacy: response.is_legacy,
-            identity,
-        })
+        let wire::ApplyResourceChangeResponse { state, private, identity, .. } = response;
+        let object = self.object(state, private, identity, &subject.resource_type, reported)?;
+        Some(ChangeResponse { object, requires_replace: Vec::new(), is_legacy: response.is_legacy })
     }
 
     fn import(
         &self,
         resource_type: &ResourceType,
-        id: &str,
+        target: &ImportTarget,
         reported: &mut ProviderDiagnostics,
     ) -> Option<Vec<ProviderObject>> {
+        let (id, identity) = match target {
+            ImportTarget::Id(id) => (id.clone(), None),
+            ImportTarget::Identity(identity) => (String::new(), Some(identity)),
+        };
         let request = wire::ImportResourceStateRequest {
             kind: resource_type.name.to_string(),
-            id: id.to_owned(),
+            id,
             capabilities: CAPABILITIES,
+            identity: encode_identity(identity, resource_type, reported)?,
         };
         let response: wire::ImportResourceStateResponse =
             self.call_method(["ImportResourceState"; 2], &resource_type.name, request, reported)?;
         collect_diagnostics(&response.diagnostics, reported)?;
         let object = |imported: wire::ImportedResource| {
-            let state = imported.state.filter(|_| *imported.kind == *resource_type.name);
-            Some(ProviderObject {
-                value: self.decode_response(state, resource_type, reported)?,
-                private: imported.private,
-            })
+            if *imported.kind != *resource_type.name {
+                return Some(resource_type.block.null().into());
+            }
+            self.object(
+                imported.state,
+                imported.private,
+                imported.identity,
+                resource_type,
+                reported,
+            )
         };
         response.objects.into_iter().map(object).collect()
     }
@@ -385,11 +351,7 @@ impl Provider for PluginClient {
             kind: resource_type.name.to_string(),
             private: origin.private.to_vec(),
         };
-        self.object(
-            self.call_method(["MoveResourceState"; 2], &resource_type.name, request, reported)?,
-            resource_type,
-            reported,
-        )
+        self.call_for_object("MoveResourceState", resource_type, request, reported)
     }
 
     fn read_data(
@@ -435,15 +397,75 @@ impl Provider for PluginClient {
         }
     }
 
-    fn identity_schema(&self, resource_type: &ResourceType) -> Option<IdentitySchema> {
-        let fetch = || self.call_method(["GetResourceIdentitySchemas"; 2], "", (), &mut Vec::new());
-        let schema =
-            self.identity_schemas.get_or_init(fetch).as_ref()?.by_type.get(&*resource_type.name)?;
-        let attribute = |attribute: &wire::IdentityAttribute| {
-            Some((attribute.name.as_str().into(), json::decode_type(&attribute.ty).ok()?))
+    fn upgrade_identity(
+        &self,
+        resource_type: &ResourceType,
+        from: u64,
+        json: &str,
+        reported: &mut ProviderDiagnostics,
+    ) -> Option<Value> {
+        let request = wire::UpgradeResourceStateRequest {
+            kind: resource_type.name.to_string(),
+            version: from as i64,
+            state: raw(StoredAttributes::Json(json)),
         };
-        let attributes: Option<Vec<_>> = schema.attributes.iter().map(attribute).collect();
-        Some(IdentitySchema { version: schema.version as u64, ty: Type::object(attributes?) })
+        let response: wire::UpgradeResourceIdentityResponse = self.call_method(
+            ["UpgradeResourceIdentity"; 2],
+            &resource_type.name,
+            request,
+            reported,
+        )?;
+        collect_diagnostics(&response.diagnostics, reported)?;
+        self.check_fit(decode_identity(response.identity, resource_type), reported)?
+    }
+
+    fn open(
+        &self,
+        resource_type: &ResourceType,
+        config: &Value,
+        reported: &mut ProviderDiagnostics,
+    ) -> Option<(Value, EphemeralLease)> {
+        let request = wire::ResourceConfigRequest {
+            kind: resource_type.name.to_string(),
+            config: encode_for_provider(config, &resource_type.block.ty, reported)?,
+            capabilities: CAPABILITIES,
+        };
+        let response: wire::OpenEphemeralResourceResponse =
+            self.call_method(["OpenEphemeralResource"; 2], &resource_type.name, request, reported)?;
+        collect_diagnostics(&response.diagnostics, reported)?;
+        let value = self.decode_response(response.result, resource_type, reported)?;
+        Some((value, lease(response.private, response.renew_at)))
+    }
+
+    fn renew(
+        &self,
+        resource_type: &ResourceType,
+        old: &EphemeralLease,
+        reported: &mut ProviderDiagnostics,
+    ) -> Option<EphemeralLease> {
+        let kind = &resource_type.name;
+        let request =
+            wire::EphemeralResourceRequest { kind: kind.to_string(), private: old.private.clone() };
+        let response: wire::RenewEphemeralResourceResponse =
+            self.call_method(["RenewEphemeralResource"; 2], kind, request, reported)?;
+        collect_diagnostics(&response.diagnostics, reported)?;
+        Some(lease(response.private, response.renew_at))
+    }
+
+    fn close(
+        &self,
+        resource_type: &ResourceType,
+        lease: &EphemeralLease,
+        reported: &mut ProviderDiagnostics,
+    ) {
+        let kind = &resource_type.name;
+        let request = wire::EphemeralResourceRequest {
+            kind: kind.to_string(),
+            private: lease.private.clone(),
+        };
+        let response: Option<wire::DiagnosticsResponse> =
+            self.call_method(["CloseEphemeralResource"; 2], kind, request, reported);
+        collect_diagnostics(&response.unwrap_or_default().diagnostics, reported);
     }
 
     fn interrupt(&self) {

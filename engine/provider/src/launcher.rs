@@ -8,7 +8,8 @@ use prost::Message;
 use sluice_engine_syntax::Diagnostic;
 use tokio::runtime::Handle;
 
-use crate::client::{PluginClient, WARNING, failure, method};
+use crate::client::{PluginClient, failure, method};
+use crate::convert::WARNING;
 use crate::process::PluginProcess;
 use crate::tls::TlsIdentity;
 use crate::{CallLog, ProviderSchema, wire};
@@ -44,8 +45,11 @@ impl PluginLauncher {
     pub fn describe(&self, name: &str, program: &Path) -> Result<Vec<u8>, Diagnostic> {
         let process = self.process(name, program)?;
         let schemas = self.runtime.block_on(schemas(&process));
+        let identities = self.runtime.block_on(identity_schemas(&process));
         self.runtime.block_on(process.shut_down());
-        let schemas = schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
+        let mut schemas =
+            schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
+        schemas.identities = identities;
         match schemas.diagnostics.iter().find(|diagnostic| diagnostic.severity != WARNING) {
             Some(error) => Err(Diagnostic::error(&error.summary, &error.detail)),
             None => Ok([vec![process.protocol], schemas.encode_to_vec()].concat()),
@@ -77,4 +81,11 @@ impl PluginLauncher {
 
 async fn schemas(process: &PluginProcess) -> Result<wire::GetProviderSchemaResponse, String> {
     process.call(method(process, ["GetSchema", "GetProviderSchema"]), ()).await
+}
+
+/// A provider that predates resource identities fails this call, and has none.
+async fn identity_schemas(process: &PluginProcess) -> Vec<wire::MapEntry> {
+    let answer: Result<wire::GetResourceIdentitySchemasResponse, _> =
+        process.call(method(process, ["GetResourceIdentitySchemas"; 2]), ()).await;
+    answer.map(|answer| answer.identities).unwrap_or_default()
 }

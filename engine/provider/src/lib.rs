@@ -2,6 +2,7 @@
 
 mod call_log;
 mod client;
+mod convert;
 mod launcher;
 mod process;
 mod provider_schema;
@@ -10,13 +11,14 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub use call_log::{CALL_LOG, CallLog, ProviderCall};
 pub use client::PluginClient;
 pub use launcher::PluginLauncher;
-pub use provider_schema::{FunctionSignature, ProviderSchema, ResourceType};
+pub use provider_schema::{FunctionSignature, IdentitySchema, ProviderSchema, ResourceType};
 use sluice_engine_syntax::Diagnostic;
-use sluice_engine_value::{Path, Type, Value};
+use sluice_engine_value::{Path, Value};
 
 /// A diagnostic from a provider, with the path of the argument that it is about.
 #[derive(Clone)]
@@ -46,6 +48,39 @@ pub enum StoredAttributes<'a> {
 pub struct ProviderObject {
     pub value: Value,
     pub private: Vec<u8>,
+    pub identity: Option<Value>,
+}
+
+impl From<Value> for ProviderObject {
+    fn from(value: Value) -> Self {
+        Self { value, private: Vec::new(), identity: None }
+    }
+}
+
+/// How an import names its object.
+#[derive(Clone, PartialEq)]
+pub enum ImportTarget {
+    Id(String),
+    Identity(Value),
+}
+
+impl std::fmt::Display for ImportTarget {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "id={}", id.escape_debug()),
+            Self::Identity(value) => {
+                let text = sluice_engine_value::json::encode(value, value.ty());
+                write!(f, "identity={}", text.unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// What a provider needs to renew or close an ephemeral resource.
+#[derive(Clone)]
+pub struct EphemeralLease {
+    pub private: Vec<u8>,
+    pub renew_at: Option<SystemTime>,
 }
 
 /// What a call is about: a resource type, with the `provider_meta` of the resource's module.
@@ -62,6 +97,8 @@ pub struct ChangeRequest<'a> {
     pub next: &'a Value,
     pub config: &'a Value,
     pub private: &'a [u8],
+    /// The prior resource identity in a plan, and the planned one in an apply.
+    pub identity: Option<&'a Value>,
 }
 
 /// The object that a provider has planned or applied.
@@ -70,13 +107,6 @@ pub struct ChangeResponse {
     pub requires_replace: Vec<Path>,
     /// The provider uses the legacy SDK, which cannot keep the plan contract and is exempt from it.
     pub is_legacy: bool,
-    /// The resource identity that an apply returned, in msgpack. It is empty if there is none.
-    pub identity: Vec<u8>,
-}
-
-pub struct IdentitySchema {
-    pub version: u64,
-    pub ty: Type,
 }
 
 /// A stored object that is to be moved to another resource type.
@@ -92,7 +122,7 @@ pub struct MoveSource<'a> {
 /// except that `apply` can return a result as well as an error.
 pub trait Provider: Send + Sync {
     fn configure(&self, config: &Value, reported: &mut ProviderDiagnostics) -> Option<()>;
-    /// Validates the configuration of a resource, of a data source, or of the provider itself.
+    /// Validates the configuration of a resource of any mode, or of the provider itself.
     fn validate(
         &self,
         resource_type: &ResourceType,
@@ -127,7 +157,7 @@ pub trait Provider: Send + Sync {
     fn import(
         &self,
         resource_type: &ResourceType,
-        id: &str,
+        target: &ImportTarget,
         reported: &mut ProviderDiagnostics,
     ) -> Option<Vec<ProviderObject>>;
     fn move_state(
@@ -147,11 +177,36 @@ pub trait Provider: Send + Sync {
         function: &FunctionSignature,
         arguments: &[Value],
     ) -> sluice_engine_value::Result<Value>;
-    /// The schema of a type's resource identity. Returns `None` if the type has none, or if the
-    /// provider predates resource identities.
-    fn identity_schema(&self, _: &ResourceType) -> Option<IdentitySchema> {
+    /// Upgrades the JSON of a stored resource identity. Only a type that has an identity gets this
+    /// call.
+    fn upgrade_identity(
+        &self,
+        _: &ResourceType,
+        _from: u64,
+        _json: &str,
+        _: &mut ProviderDiagnostics,
+    ) -> Option<Value> {
         None
     }
+    /// Opens an ephemeral resource. Only a provider that has such a type gets this call and the
+    /// next two.
+    fn open(
+        &self,
+        _: &ResourceType,
+        _config: &Value,
+        _: &mut ProviderDiagnostics,
+    ) -> Option<(Value, EphemeralLease)> {
+        None
+    }
+    fn renew(
+        &self,
+        _: &ResourceType,
+        _: &EphemeralLease,
+        _: &mut ProviderDiagnostics,
+    ) -> Option<EphemeralLease> {
+        None
+    }
+    fn close(&self, _: &ResourceType, _: &EphemeralLease, _: &mut ProviderDiagnostics) {}
     /// Asks the provider to stop the calls under way. Those calls still get their responses.
     fn interrupt(&self) {}
 }

@@ -14,12 +14,21 @@ use sluice_engine_value::{Error, Result, Text, Type, fail, limits};
 
 use crate::wire;
 
-/// The schema of a resource type, of a data source, or of a provider's own block.
+/// The schema of a resource type of any mode, or of a provider's own block.
 #[derive(Debug)]
 pub struct ResourceType {
     /// The resource mode, or `None` for a provider's own block.
     pub mode: Option<Mode>,
     pub name: Text,
+    pub version: u64,
+    pub block: BlockSchema,
+    pub identity: Option<IdentitySchema>,
+}
+
+/// The attributes by which a provider tells one object of a type from another. Those that an import
+/// must give are required.
+#[derive(Debug)]
+pub struct IdentitySchema {
     pub version: u64,
     pub block: BlockSchema,
 }
@@ -40,6 +49,7 @@ pub struct ProviderSchema {
     pub own: Arc<ResourceType>,
     pub meta: Option<BlockSchema>,
     kinds: HashMap<(Mode, Text), LazySchema>,
+    identities: HashMap<String, Bytes>,
     functions: HashMap<String, FunctionSignature>,
     protocol: u8,
     pub(crate) capabilities: wire::ServerCapabilities,
@@ -62,10 +72,12 @@ impl ProviderSchema {
                 name: "".into(),
                 version: 0,
                 block: BlockSchema::new([]),
+                identity: None,
             }
             .into(),
             meta: None,
             kinds: kinds.into_iter().map(entry).collect(),
+            identities: HashMap::new(),
             functions: functions
                 .into_iter()
                 .map(|function| (function.name.clone(), function))
@@ -81,7 +93,11 @@ impl ProviderSchema {
         let Some(&protocol @ (5 | 6)) = bytes.first() else { fail!("the protocol is not 5 or 6") };
         let all = wire::GetProviderSchemaResponse::decode(Bytes::from(bytes).slice(1..))
             .map_err(decode_error)?;
-        let entries = [(Mode::Managed, all.resources), (Mode::Data, all.data_sources)];
+        let entries = [
+            (Mode::Managed, all.resources),
+            (Mode::Data, all.data_sources),
+            (Mode::Ephemeral, all.ephemeral_resources),
+        ];
         let kinds = entries.into_iter().flat_map(|(mode, entries)| {
             entries
                 .into_iter()
@@ -94,6 +110,7 @@ impl ProviderSchema {
             own: kind(protocol, None, "", &all.provider)?.into(),
             meta: meta.transpose()?.map(|meta| meta.block),
             kinds: kinds.collect(),
+            identities: all.identities.into_iter().map(|it| (it.name, it.encoded)).collect(),
             functions: functions.collect::<Result<_>>()?,
             protocol,
             capabilities: all.capabilities.unwrap_or_default(),
@@ -102,7 +119,14 @@ impl ProviderSchema {
 
     pub fn resource_type(&self, mode: Mode, name: &Text) -> Option<Result<Arc<ResourceType>>> {
         let (encoded, decoded) = self.kinds.get(&(mode, name.clone()))?;
-        let decode = || kind(self.protocol, Some(mode), name, encoded).map(Arc::new);
+        let decode = || {
+            let identity = self.identities.get(&**name).filter(|_| mode == Mode::Managed);
+            let identity = identity.map(identity_schema).transpose()?;
+            Ok(Arc::new(ResourceType {
+                identity,
+                ..kind(self.protocol, Some(mode), name, encoded)?
+            }))
+        };
         Some(decoded.get_or_init(decode).clone())
     }
 
@@ -138,7 +162,18 @@ fn kind(protocol: u8, mode: Option<Mode>, name: &str, encoded: &Bytes) -> Result
     let block = block(protocol, schema.block.unwrap_or_default(), 0)?;
     // A data source is always read again and never upgraded, so its version does not matter.
     let version = if mode == Some(Mode::Data) { 0 } else { schema.version as u64 };
-    Ok(ResourceType { mode, name: name.into(), version, block })
+    Ok(ResourceType { mode, name: name.into(), version, block, identity: None })
+}
+
+fn identity_schema(encoded: &Bytes) -> Result<IdentitySchema> {
+    let schema = wire::ResourceIdentitySchema::decode(encoded.clone()).map_err(decode_error)?;
+    let field = |attribute: &wire::IdentityAttribute| {
+        let is_required = attribute.is_required_for_import;
+        let field = Field::optional(&attribute.name, decode_type(&attribute.ty)?);
+        Ok(Field { is_required, is_optional: !is_required, ..field })
+    };
+    let fields = schema.attributes.iter().map(field).collect::<Result<Vec<_>>>()?;
+    Ok(IdentitySchema { version: schema.version as u64, block: BlockSchema::new(fields) })
 }
 
 fn nesting(number: i32) -> Result<Nesting> {
@@ -157,12 +192,13 @@ fn block(protocol: u8, written: wire::Block, depth: usize) -> Result<BlockSchema
         written.attributes.into_iter().map(|encoded| attribute(protocol, encoded, depth));
     let blocks = written.blocks.into_iter().map(|written| {
         let most = usize::try_from(written.max_items).ok().filter(|most| *most > 0);
+        let is_deprecated = written.block.as_ref().is_some_and(|block| block.is_deprecated);
         let nested = NestedSchema {
             nesting: nesting(written.nesting)?,
             block: block(protocol, written.block.unwrap_or_default(), depth + 1)?,
             repeats: Some(written.min_items.max(0) as usize..=most.unwrap_or(usize::MAX)),
         };
-        Ok(Field::nested(&written.name, nested))
+        Ok(Field { is_deprecated, ..Field::nested(&written.name, nested) })
     });
     attributes.chain(blocks).collect::<Result<Vec<_>>>().map(BlockSchema::new)
 }
@@ -177,7 +213,7 @@ fn attribute(protocol: u8, encoded: Bytes, depth: usize) -> Result<Field> {
     .map_err(decode_error)?;
     let field = match nested {
         Some(object) => {
-            let inner = wire::Block { attributes: object.attributes, blocks: Vec::new() };
+            let inner = wire::Block { attributes: object.attributes, ..Default::default() };
             let nesting = nesting(object.nesting)?;
             let block = block(protocol, inner, depth + 1)?;
             Field::nested(&common.name, NestedSchema { nesting, block, repeats: None })
@@ -190,6 +226,7 @@ fn attribute(protocol: u8, encoded: Bytes, depth: usize) -> Result<Field> {
         is_computed: common.is_computed,
         is_sensitive: common.is_sensitive,
         is_write_only,
+        is_deprecated: common.is_deprecated,
         ..field
     })
 }

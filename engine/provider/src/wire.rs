@@ -69,6 +69,11 @@ pub struct GetProviderSchemaResponse {
     pub capabilities: Option<ServerCapabilities>,
     #[prost(message, repeated, tag = "7")]
     pub functions: Vec<MapEntry>,
+    #[prost(message, repeated, tag = "8")]
+    pub ephemeral_resources: Vec<MapEntry>,
+    /// The protocol has no such field. It keeps the answer to another call in the same cache entry.
+    #[prost(message, repeated, tag = "1000")]
+    pub identities: Vec<MapEntry>,
 }
 
 /// An entry of a map whose values are decoded only when they are used.
@@ -94,6 +99,8 @@ pub struct Block {
     pub attributes: Vec<Bytes>,
     #[prost(message, repeated, tag = "3")]
     pub blocks: Vec<NestedBlock>,
+    #[prost(bool, tag = "6")]
+    pub is_deprecated: bool,
 }
 
 #[derive(Clone, Message)]
@@ -124,6 +131,8 @@ pub struct Attribute {
     pub is_computed: bool,
     #[prost(bool, tag = "7")]
     pub is_sensitive: bool,
+    #[prost(bool, tag = "9")]
+    pub is_deprecated: bool,
 }
 
 /// The further fields that an [`Attribute`] has in version 5.
@@ -214,8 +223,9 @@ pub struct ConfigureProviderRequest {
     pub capabilities: Option<ClientCapabilities>,
 }
 
+/// The request to validate a resource of any mode, or to open an ephemeral one.
 #[derive(Clone, Message)]
-pub struct ValidateResourceConfigRequest {
+pub struct ResourceConfigRequest {
     #[prost(string, tag = "1")]
     pub kind: String,
     #[prost(message, optional, tag = "2")]
@@ -224,6 +234,7 @@ pub struct ValidateResourceConfigRequest {
     pub capabilities: Option<ClientCapabilities>,
 }
 
+/// The request to upgrade an object, or its identity.
 #[derive(Clone, Message)]
 pub struct UpgradeResourceStateRequest {
     #[prost(string, tag = "1")]
@@ -246,6 +257,8 @@ pub struct ReadResourceRequest {
     pub meta: Option<DynamicValue>,
     #[prost(message, optional, tag = "5")]
     pub capabilities: Option<ClientCapabilities>,
+    #[prost(message, optional, tag = "6")]
+    pub identity: Option<ResourceIdentityData>,
 }
 
 #[derive(Clone, Message)]
@@ -295,11 +308,31 @@ pub struct ObjectResponse {
     pub diagnostics: Vec<Diagnostic>,
     #[prost(bytes = "vec", tag = "3")]
     pub private: Vec<u8>,
+    /// Only a read has this field.
+    #[prost(message, optional, tag = "5")]
+    pub identity: Option<ResourceIdentityData>,
 }
 
-/// The request to plan a change or, without capabilities, to apply it.
 #[derive(Clone, Message)]
-pub struct ResourceChangeRequest {
+pub struct ApplyResourceChangeRequest {
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(message, optional, tag = "2")]
+    pub prior: Option<DynamicValue>,
+    #[prost(message, optional, tag = "3")]
+    pub next: Option<DynamicValue>,
+    #[prost(message, optional, tag = "4")]
+    pub config: Option<DynamicValue>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub private: Vec<u8>,
+    #[prost(message, optional, tag = "6")]
+    pub meta: Option<DynamicValue>,
+    #[prost(message, optional, tag = "7")]
+    pub identity: Option<ResourceIdentityData>,
+}
+
+#[derive(Clone, Message)]
+pub struct PlanResourceChangeRequest {
     #[prost(string, tag = "1")]
     pub kind: String,
     #[prost(message, optional, tag = "2")]
@@ -314,6 +347,8 @@ pub struct ResourceChangeRequest {
     pub meta: Option<DynamicValue>,
     #[prost(message, optional, tag = "7")]
     pub capabilities: Option<ClientCapabilities>,
+    #[prost(message, optional, tag = "8")]
+    pub identity: Option<ResourceIdentityData>,
 }
 
 #[derive(Clone, Message)]
@@ -328,6 +363,8 @@ pub struct PlanResourceChangeResponse {
     pub diagnostics: Vec<Diagnostic>,
     #[prost(bool, tag = "5")]
     pub is_legacy: bool,
+    #[prost(message, optional, tag = "7")]
+    pub identity: Option<ResourceIdentityData>,
 }
 
 #[derive(Clone, Message)]
@@ -352,11 +389,11 @@ pub struct ResourceIdentityData {
 
 #[derive(Clone, Message)]
 pub struct GetResourceIdentitySchemasResponse {
-    #[prost(btree_map = "string, message", tag = "1")]
-    pub by_type: BTreeMap<String, ResourceIdentitySchema>,
+    #[prost(message, repeated, tag = "1")]
+    pub identities: Vec<MapEntry>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Message)]
 pub struct ResourceIdentitySchema {
     #[prost(int64, tag = "1")]
     pub version: i64,
@@ -364,12 +401,22 @@ pub struct ResourceIdentitySchema {
     pub attributes: Vec<IdentityAttribute>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Message)]
 pub struct IdentityAttribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
     pub ty: String,
+    #[prost(bool, tag = "3")]
+    pub is_required_for_import: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct UpgradeResourceIdentityResponse {
+    #[prost(message, optional, tag = "1")]
+    pub identity: Option<ResourceIdentityData>,
+    #[prost(message, repeated, tag = "2")]
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Message)]
@@ -380,6 +427,8 @@ pub struct ImportResourceStateRequest {
     pub id: String,
     #[prost(message, optional, tag = "3")]
     pub capabilities: Option<ClientCapabilities>,
+    #[prost(message, optional, tag = "4")]
+    pub identity: Option<ResourceIdentityData>,
 }
 
 #[derive(Clone, Message)]
@@ -396,6 +445,47 @@ pub struct ImportedResource {
     pub kind: String,
     #[prost(message, optional, tag = "2")]
     pub state: Option<DynamicValue>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub private: Vec<u8>,
+    #[prost(message, optional, tag = "4")]
+    pub identity: Option<ResourceIdentityData>,
+}
+
+#[derive(Clone, Message)]
+pub struct Timestamp {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+    #[prost(int32, tag = "2")]
+    pub nanos: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct OpenEphemeralResourceResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub diagnostics: Vec<Diagnostic>,
+    #[prost(message, optional, tag = "2")]
+    pub renew_at: Option<Timestamp>,
+    #[prost(message, optional, tag = "3")]
+    pub result: Option<DynamicValue>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub private: Vec<u8>,
+}
+
+/// The request to renew an ephemeral resource, or to close it.
+#[derive(Clone, Message)]
+pub struct EphemeralResourceRequest {
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(bytes = "vec", tag = "2")]
+    pub private: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+pub struct RenewEphemeralResourceResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub diagnostics: Vec<Diagnostic>,
+    #[prost(message, optional, tag = "2")]
+    pub renew_at: Option<Timestamp>,
     #[prost(bytes = "vec", tag = "3")]
     pub private: Vec<u8>,
 }

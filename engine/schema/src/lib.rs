@@ -35,6 +35,7 @@ pub struct Field {
     pub is_computed: bool,
     pub is_sensitive: bool,
     pub is_write_only: bool,
+    pub is_deprecated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +67,7 @@ impl Field {
             is_computed: false,
             is_sensitive: false,
             is_write_only: false,
+            is_deprecated: false,
         }
     }
 

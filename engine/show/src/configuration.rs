@@ -67,7 +67,8 @@ impl ConfigurationWriter<'_> {
         });
         let mut resources = Vec::from_iter(own.module.resources.values());
         resources.sort_by_cached_key(|resource| {
-            (resource.name.mode != Mode::Managed, resource.name.to_string())
+            let mode = resource.name.mode;
+            (mode != Mode::Managed, mode, resource.name.to_string())
         });
         let resources = Json::array(
             resources.into_iter().map(|resource| self.resource(module_index, resource)),

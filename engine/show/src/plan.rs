@@ -5,6 +5,7 @@ use sluice_engine_core::{
     recorded_value,
 };
 use sluice_engine_module::address::{Instance, Mode};
+use sluice_engine_provider::ImportTarget;
 use sluice_engine_state::{OPENTOFU_VERSION, ObjectAddress};
 use sluice_engine_syntax::Diagnostic;
 use sluice_engine_value::Marks;
@@ -22,10 +23,18 @@ fn actions(action: ChangeAction) -> Json {
         ChangeAction::Update => &["update"],
         ChangeAction::DeleteThenCreate => &["delete", "create"],
         ChangeAction::CreateThenDelete => &["create", "delete"],
+        ChangeAction::ForgetThenCreate => &["forget", "create"],
         ChangeAction::Delete => &["delete"],
         ChangeAction::Forget => &["forget"],
     };
     Json::array(names.iter().map(Json::text))
+}
+
+fn importing(target: &ImportTarget) -> Json {
+    Json::object([match target {
+        ImportTarget::Id(id) => ("id", Json::text(id)),
+        ImportTarget::Identity(identity) => ("identity", plain(identity)),
+    }])
 }
 
 fn resource_change(
@@ -44,13 +53,9 @@ fn resource_change(
         ("before_sensitive", object_sensitive_flags(&change.before, &change.resource_type.block)),
         ("after_sensitive", object_sensitive_flags(&change.after, &change.resource_type.block)),
         ("replace_paths", Json::array(change.replace_paths.iter().map(path)).unless_empty()),
-        (
-            "importing",
-            change
-                .importing
-                .as_ref()
-                .map_or(Json::NONE, |id| Json::object([("id", Json::text(id))])),
-        ),
+        ("importing", change.importing.as_ref().map_or(Json::NONE, importing)),
+        ("before_identity", change.before_identity.as_ref().map_or(Json::NONE, plain)),
+        ("after_identity", change.after_identity.as_ref().map_or(Json::NONE, plain)),
     ]);
     let rest = [
         ("previous_address", Json::maybe(previous)),
@@ -89,13 +94,16 @@ fn planned_values(plan: &Plan) -> Json {
     let mut listed = Vec::from_iter(plan.changes.iter().filter(is_listed));
     listed.sort_by_cached_key(|(object_address, _)| object_address.instance.to_string());
     for (object_address, change) in listed {
+        let names = names(object_address, &change.provider.source);
+        let values =
+            values(change.resource_type.version, &change.after, sensitive_flags(&change.after));
+        let identity = change.after_identity.as_ref().zip(change.resource_type.identity.as_ref());
+        let identity = identity.into_iter().flat_map(|(identity, schema)| {
+            [("identity", plain(identity)), ("identity_schema_version", Json::word(schema.version))]
+        });
         tree.add(
             &object_address.instance.module,
-            Json::object(names(object_address, &change.provider.source).into_iter().chain(values(
-                change.resource_type.version,
-                &change.after,
-                sensitive_flags(&change.after),
-            ))),
+            Json::object(names.into_iter().chain(values).chain(identity)),
         );
     }
     let outputs = plan

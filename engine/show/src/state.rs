@@ -15,7 +15,11 @@ use crate::checks::checks;
 use crate::json::{Json, object_sensitive_flags, plain};
 
 pub fn mode(mode: Mode) -> Json {
-    Json::text(if mode == Mode::Data { "data" } else { "managed" })
+    Json::text(match mode {
+        Mode::Managed => "managed",
+        Mode::Data => "data",
+        Mode::Ephemeral => "ephemeral",
+    })
 }
 
 pub fn key(key: &Key) -> Json {
@@ -114,7 +118,13 @@ pub(crate) fn with_values(
         let value = value.map_err(|why| {
             Diagnostic::error("Unreadable object in the state", format!("{object_address}: {why}."))
         })?;
+        let identity = record.identity.as_ref().filter(|(_, identity)| !identity.is_null());
         let rest = [
+            ("identity", identity.map_or(Json::NONE, |(_, identity)| Json::word(identity))),
+            (
+                "identity_schema_version",
+                identity.map_or(Json::NONE, |(version, _)| Json::word(version)),
+            ),
             ("depends_on", Json::array(record.dependencies.iter().map(Json::text)).unless_empty()),
             ("tainted", Json::word(record.is_tainted).unless_empty()),
             ("deposed_key", Json::maybe(object_address.deposed.as_ref())),

@@ -21,7 +21,7 @@ pub use retry::Retries;
 use serde::{Deserialize, Serialize};
 pub use settings::BlockSettings;
 use sluice_engine_module::ProviderSource;
-use sluice_engine_module::address::{Address, Instance};
+use sluice_engine_module::address::{Address, Instance, Key};
 use sluice_engine_syntax::Diagnostic;
 use sluice_engine_value::{Path, Text, Value};
 pub use store::StateStore;
@@ -82,7 +82,9 @@ pub struct StateObject {
     /// The resource blocks that the object depends on, the indirect ones too.
     pub dependencies: Arc<[Text]>,
     pub create_before_destroy: bool,
-    /// The resource identity that later engines store, with its schema's version. Terraform stores
+    /// Whether the resource had `destroy = false`, which still holds once its block is gone.
+    pub skip_destroy: bool,
+    /// The resource identity, with its schema's version. Terraform stores
     /// a version even for a type that has no identity, and the identity is null then.
     pub identity: Option<(u64, serde_json::Value)>,
 }
@@ -100,6 +102,8 @@ pub struct ProviderAddress {
     pub module: Vec<Text>,
     pub source: ProviderSource,
     pub alias: Option<Text>,
+    /// Which instance it is, if the provider block has `for_each`.
+    pub key: Key,
 }
 
 impl fmt::Display for ProviderAddress {
@@ -107,7 +111,7 @@ impl fmt::Display for ProviderAddress {
         self.module.iter().try_for_each(|name| write!(f, "module.{name}."))?;
         write!(f, "provider[\"{}\"]", self.source)?;
         match &self.alias {
-            Some(alias) => write!(f, ".{alias}"),
+            Some(alias) => write!(f, ".{alias}{}", self.key),
             None => Ok(()),
         }
     }
@@ -117,6 +121,7 @@ impl ProviderAddress {
     pub fn parse(text: &str) -> Option<Self> {
         let (modules, rest) = text.split_once("provider[\"")?;
         let (source, alias) = rest.split_once("\"]")?;
+        let (alias, key) = alias.split_at(alias.find('[').unwrap_or(alias.len()));
         let modules = match modules {
             "" => Address::default(),
             path => path.strip_suffix('.')?.parse().ok()?,
@@ -133,7 +138,13 @@ impl ProviderAddress {
             module: modules.modules.into_iter().map(|(name, _)| name).collect(),
             source: ProviderSource::parse(source)?,
             alias: alias.map(Text::from),
+            key: Key::from_text(key)?,
         })
+    }
+
+    /// Another instance of the same provider block.
+    pub fn with_key(&self, key: Key) -> Self {
+        Self { key, ..self.clone() }
     }
 }
 

@@ -24,6 +24,8 @@ pub struct FinishedStep<'a> {
     pub transcript: Transcript<'a>,
     /// The secrets that the embedded engine has noted during the step.
     pub secrets: Secrets,
+    /// Whether the embedded engine has reported that it does not support the project.
+    pub was_refused: bool,
 }
 
 impl FinishedStep<'_> {
@@ -155,7 +157,7 @@ impl Attempt {
             self.note_refused(step, address, exit);
         }
         tracing::debug!(command = step.args.first(), ?exit, "a step has ended");
-        Ok(FinishedStep { exit, transcript, secrets: Secrets::default() })
+        Ok(FinishedStep { exit, transcript, secrets: Secrets::default(), was_refused: false })
     }
 
     /// Logs that a step was refused a metadata address. A cloud's SDK tries that address by itself

@@ -10,7 +10,7 @@ pub mod secrets;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use sluice_engine_cli::{CALL_LOG, REFUSAL, SECRET_LOG, THEN};
+use sluice_engine_cli::{CALL_LOG, REFUSAL_FILE, SECRET_LOG, THEN};
 use sluice_model::discovery::Problem;
 use sluice_model::engine::{Engine, Release};
 use sluice_model::limits::{MB, PLAN_JSON_BYTES};
@@ -32,6 +32,8 @@ use crate::error::{JobError, Result};
 const SECRETS_FILE: &str = "engine-secrets";
 /// The same for a command that runs while a plan is writing to the first.
 const SECOND_SECRETS_FILE: &str = "engine-secrets-2";
+/// The file that the embedded engine writes if it does not support a project.
+const REFUSED_FILE: &str = "engine-refusal";
 
 /// The first errors with which the engines refuse a plan whose state has changed since.
 pub const STALE_PLAN: [&str; 3] = [
@@ -203,12 +205,21 @@ impl<'a> Driver<'a> {
             let file = self.checkout.root.join(self.secrets_file()).display().to_string();
             step.env.insert(SECRET_LOG.to_owned(), file);
         }
+        let may_refuse = is_embedded && !self.is_beside_plan;
+        if may_refuse {
+            let file = self.checkout.root.join(REFUSED_FILE).display().to_string();
+            step.env.insert(REFUSAL_FILE.to_owned(), file);
+        }
         let redaction = redaction_of(&self.command_of(&step), &stdout);
         let ran = self.attempt.run_step(&step, &self.stop, stdout).await;
         if !self.is_beside_plan {
             provider_spans::record(self.checkout);
         }
         let mut ran = ran?;
+        if may_refuse {
+            ran.was_refused = matches!(self.checkout.read(Path::new(REFUSED_FILE)), Ok(Some(_)));
+            _ = self.checkout.replace(REFUSED_FILE.into(), None);
+        }
         match self.take_noted_secrets().filter(|_| is_embedded) {
             Some(secrets) => {
                 ran.secrets = secrets;
@@ -271,11 +282,7 @@ impl<'a> Driver<'a> {
         let problem = match ran.exit {
             _ if succeeded => return Ok(()),
             Exit::Stopped { .. } => return Err(JobError::Cancelled),
-            Exit::Code(_)
-                if self.release.engine == Engine::Embedded && output.contains(REFUSAL) =>
-            {
-                Some(embedded_refusal())
-            }
+            Exit::Code(_) if ran.was_refused => Some(embedded_refusal()),
             Exit::Code(_) if lacks_state => Some(missing_state()),
             Exit::Code(_) if !output.trim().is_empty() => None,
             exit => Some(self.attempt.explain_exit(&self.release.to_string(), exit, self.scope)),

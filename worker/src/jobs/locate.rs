@@ -1,11 +1,12 @@
 //! Finds out which state a project uses, where only `init` can tell.
 
-use sluice_model::run::ProjectTask;
+use sluice_model::run::{CredentialScope, ProjectTask};
 use sluice_model::state::StateKey;
 
 use crate::attempt::Attempt;
-use crate::error::Result;
-use crate::planning::fallback::{Candidates, driver_for_inspection, with_engine_fallback};
+use crate::driver::Driver;
+use crate::error::{JobError, Result};
+use crate::planning::fallback::{Candidates, driver_for_inspection, other_inspectors, with_engine_fallback};
 use crate::planning::init::{StateMatch, initialise};
 use crate::workflow::project_code;
 
@@ -20,8 +21,24 @@ async fn locate(
     candidates: Candidates,
 ) -> Result<StateKey> {
     let checkout = project_code::check_out(attempt, project_task).await?;
-    let mut driver =
-        driver_for_inspection(attempt, &project_task.project, &checkout, candidates).await?;
+    let project = &project_task.project;
+    let driver = driver_for_inspection(attempt, project, &checkout, candidates).await?;
+    let error = match locate_with(driver, project_task).await {
+        Err(error) => error,
+        found => return found,
+    };
+    for release in other_inspectors(attempt, project, candidates, &error).await {
+        let checkout = project_code::check_out(attempt, project_task).await?;
+        let driver = Driver::new(attempt, project, &checkout, release, CredentialScope::Plan).await?;
+        match Box::pin(locate_with(driver, project_task)).await {
+            Err(JobError::Failed(_)) => {}
+            found => return found,
+        }
+    }
+    Err(error)
+}
+
+async fn locate_with(mut driver: Driver<'_>, project_task: &ProjectTask) -> Result<StateKey> {
     match initialise(&mut driver, project_task).await? {
         StateMatch::Expected(()) => driver.initialised_state(),
         StateMatch::Other(state) => Ok(state),

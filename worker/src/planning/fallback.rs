@@ -1,6 +1,6 @@
 //! Tries the embedded engine first, and falls back on OpenTofu or Terraform if it refuses.
 
-use sluice_model::engine::Release;
+use sluice_model::engine::{Engine, Release};
 use sluice_model::project::Project;
 use sluice_model::run::CredentialScope;
 
@@ -16,6 +16,31 @@ pub enum Candidates {
     PublishedOnly,
 }
 
+fn is_refusal(error: &JobError) -> bool {
+    matches!(error, JobError::Failed(failure) if failure.problems.contains(&embedded_refusal()))
+}
+
+/// The releases to try after `error`, if the embedded engine was only offered and has failed to look at
+/// a project's state. That state may be on any engine, and its code may be for that engine alone.
+pub async fn other_inspectors(
+    attempt: &Attempt,
+    project: &Project,
+    candidates: Candidates,
+    error: &JobError,
+) -> Vec<Release> {
+    let toolchain = &attempt.worker.toolchain;
+    let was_offered = candidates == Candidates::WithEmbedded && toolchain.offers_embedded(&project.engine);
+    if !was_offered || !matches!(error, JobError::Failed(_)) || is_refusal(error) {
+        return Vec::new();
+    }
+    attempt.log.line("sluice: the embedded engine cannot open the state, so the others try");
+    let terraform = toolchain.installed().into_iter().filter(|it| it.engine == Engine::Terraform);
+    let newest = terraform.filter(|it| !it.is_legacy()).max_by(|a, b| a.version.cmp(&b.version));
+    let mut releases = Vec::from_iter(toolchain.inspector(&project.engine).await.into_iter().chain(newest));
+    releases.dedup();
+    releases
+}
+
 /// Runs `job`, and runs it again without the embedded engine if that does not support the project.
 /// A state with a `recorded` release keeps its engine, so the job is then not repeated.
 pub async fn with_engine_fallback<T, F: Future<Output = Result<T>>>(
@@ -26,7 +51,7 @@ pub async fn with_engine_fallback<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     // A job's future is large, so it goes on the heap.
     let result = Box::pin(job(Candidates::WithEmbedded)).await;
-    let was_refused = matches!(&result, Err(JobError::Failed(failure)) if failure.problems.contains(&embedded_refusal()));
+    let was_refused = result.as_ref().is_err_and(is_refusal);
     let may_fall_back =
         || recorded.is_none() && attempt.worker.toolchain.offers_embedded(&project.engine);
     if !(was_refused && may_fall_back()) {

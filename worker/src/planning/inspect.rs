@@ -2,16 +2,17 @@
 
 use sluice_model::engine::Release;
 use sluice_model::project::Project;
-use sluice_model::run::ProjectTask;
+use sluice_model::run::{CredentialScope, ProjectTask};
 use sluice_model::state::StateHeader;
 
-use super::fallback::{Candidates, driver_for_inspection};
+use super::fallback::{Candidates, driver_for_inspection, other_inspectors};
 use super::init::{StateMatch, check_state, initialise};
 use super::state_header;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
+use crate::driver::Driver;
 use crate::error::{JobError, Result};
-use crate::workflow::project_code::ProjectCode;
+use crate::workflow::project_code::{self, ProjectCode};
 
 /// What was found in the backend, and what looking has done to the checkout.
 #[derive(Default)]
@@ -46,7 +47,29 @@ pub async fn inspect_state(
     {
         return Ok(StateMatch::Expected(Inspection { header, init: InitResult::NotRun }));
     }
-    inspect_in(attempt, project_task, checkout, candidates).await
+    let error = match inspect_in(attempt, project_task, checkout, candidates).await {
+        Err(error) => error,
+        found => return found,
+    };
+    for release in other_inspectors(attempt, &project_task.project, candidates, &error).await {
+        match Box::pin(inspect_again(attempt, project_task, release)).await {
+            // The project is new, so the first error stands.
+            Ok(StateMatch::Expected(Inspection { header: None, .. })) => break,
+            Ok(StateMatch::Expected(Inspection { header, .. })) => {
+                return Ok(StateMatch::Expected(Inspection { header, init: InitResult::Failed }));
+            }
+            Err(JobError::Failed(_)) => {}
+            other => return other,
+        }
+    }
+    Err(error)
+}
+
+/// Looks with `release`, in a checkout that no failed `init` has touched.
+async fn inspect_again(attempt: &Attempt, project_task: &ProjectTask, release: Release) -> Result<StateMatch<Inspection>> {
+    let checkout = project_code::check_out(attempt, project_task).await?;
+    let driver = Driver::new(attempt, &project_task.project, &checkout, release, CredentialScope::Plan).await?;
+    inspect_with(driver, project_task).await
 }
 
 async fn inspect_in(
@@ -55,8 +78,11 @@ async fn inspect_in(
     checkout: &Checkout,
     candidates: Candidates,
 ) -> Result<StateMatch<Inspection>> {
-    let mut driver =
-        driver_for_inspection(attempt, &project_task.project, checkout, candidates).await?;
+    let driver = driver_for_inspection(attempt, &project_task.project, checkout, candidates).await?;
+    inspect_with(driver, project_task).await
+}
+
+async fn inspect_with(mut driver: Driver<'_>, project_task: &ProjectTask) -> Result<StateMatch<Inspection>> {
     let inspection = match initialise(&mut driver, project_task).await {
         Ok(StateMatch::Other(state)) => return Ok(StateMatch::Other(state)),
         Ok(StateMatch::Expected(())) => {

@@ -168,11 +168,16 @@ impl Toolchain {
         self.defaults.offer_embedded(spec)
     }
 
-    /// The OpenTofu that replaces the embedded engine, or checks it: the one of the same version if
-    /// that is installed.
+    /// The OpenTofu that replaces the embedded engine, or checks it: one of the same series if that is
+    /// installed or can be downloaded, since others differ in some plans.
     pub async fn counterpart(&self, spec: &EngineSpec) -> Result<Release, Error> {
         let same = Release { engine: Engine::Opentofu, ..Release::EMBEDDED };
-        if self.installed().contains(&same) {
+        let series = |it: &Release| (it.engine, it.version.major, it.version.minor);
+        if let Some(installed) = self.installed().into_iter().find(|it| series(it) == series(&same))
+        {
+            return Ok(installed);
+        }
+        if self.may_download() && self.engine(&same).await.is_ok() {
             return Ok(same);
         }
         let spec = &EngineSpec {

@@ -10,11 +10,11 @@ use sluice_engine_state::{State, StateStore};
 use sluice_engine_syntax::Diagnostic;
 
 use super::plan::{LockedPlan, PlanFlags, to_saved_plan};
-use crate::persister;
+use crate::{json_log, persister};
 use crate::plan_file::{PlanFile, fingerprint};
 use crate::preview::{load_memory, save_memory};
 use crate::session::{CliSession, file_error};
-use crate::terminal::{confirm, print, print_message};
+use crate::terminal::{confirm, print, print_message, print_success};
 
 const OPERATION: &str = "OperationTypeApply";
 
@@ -25,6 +25,9 @@ pub struct Args {
     /// Do not ask before changing anything
     #[arg(long)]
     auto_approve: bool,
+    /// Succeed even if a destroy only forgets some objects, because of destroy = false
+    #[arg(long)]
+    suppress_forget_errors: bool,
     #[command(flatten)]
     planning: PlanFlags,
 }
@@ -52,6 +55,13 @@ struct ApprovedPlan {
 }
 
 pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
+    if args.planning.json {
+        json_log::start();
+        if args.file.is_none() && !args.auto_approve {
+            let detail = "With -json, give -auto-approve or a saved plan.";
+            return Err(Diagnostic::error("No approval", detail).into());
+        }
+    }
     let approved = match &args.file {
         Some(path) => load_saved_plan(path, &args.planning, session)?.0,
         None => plan_and_approve(args, session)?,
@@ -79,17 +89,36 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
         save_memory(&memory.after_apply());
     }
 
-    let ApplyCounts { imported, added, changed, destroyed, forgotten } = working_state.counts();
+    report_result(args, saved_plan.mode, &working_state)
+}
+
+fn report_result(args: &Args, mode: PlanMode, working_state: &WorkingState) -> EngineResult {
+    let counts = working_state.counts();
+    let ApplyCounts { imported, added, changed, destroyed, forgotten } = counts;
+    if mode == PlanMode::Destroy && forgotten > 0 && !args.suppress_forget_errors {
+        let detail = format!(
+            "Because of destroy = false, {forgotten} of the objects still exist, and are no longer \
+             in the state. To accept that, give -suppress-forget-errors."
+        );
+        return Err(Diagnostic::error("Destroy has left objects behind", detail).into());
+    }
     let imported = if imported > 0 { format!("{imported} imported, ") } else { String::new() };
     let forgotten = if forgotten > 0 { format!(", {forgotten} forgotten") } else { String::new() };
-    print_message(&match saved_plan.mode {
-        PlanMode::Destroy => format!("\nDestroy complete! Resources: {destroyed} destroyed."),
-        _ => format!(
-            "\nApply complete! Resources: {imported}{added} added, {changed} changed, \
+    let (operation, message) = match mode {
+        PlanMode::Destroy => ("destroy", format!("Destroy complete! Resources: {destroyed} destroyed{forgotten}.")),
+        _ => ("apply", format!(
+            "Apply complete! Resources: {imported}{added} added, {changed} changed, \
              {destroyed} destroyed{forgotten}."
-        ),
-    });
-    let outputs = sluice_engine_show::outputs_text(&working_state.snapshot().outputs);
+        )),
+    };
+    let outputs = working_state.snapshot().outputs;
+    if args.planning.json {
+        json_log::summary(operation, &message, counts);
+        json_log::outputs(&outputs);
+        return Ok(());
+    }
+    print_success(&format!("\n{message}"));
+    let outputs = sluice_engine_show::outputs_text(&outputs);
     if !outputs.is_empty() {
         print_message(&format!("\nOutputs:\n\n{outputs}"));
     }
@@ -110,7 +139,7 @@ pub fn print_refreshed_state(args: &Args, session: &mut CliSession) -> EngineRes
 
 fn plan_and_approve(args: &Args, session: &mut CliSession) -> EngineResult<ApprovedPlan> {
     let LockedPlan { plan, project, store, backend, .. } =
-        args.planning.plan(session, OPERATION)?;
+        args.planning.plan(session, OPERATION, None)?;
     session.report(&[]);
     if plan.has_changes() && !args.auto_approve {
         if !args.planning.locking.input {
@@ -140,7 +169,7 @@ fn load_saved_plan(
     };
     if planning.destroy
         || planning.refresh_only
-        || !planning.target.is_empty()
+        || !planning.targets.read()?.is_whole()
         || !planning.replace.is_empty()
     {
         return Err(Diagnostic::error(
@@ -186,6 +215,9 @@ fn load_saved_plan(
     let is_still_new = prior.lineage.is_empty() && now.is_empty();
     if (now.serial, &now.lineage) != (prior.serial, &prior.lineage) && !is_still_new {
         return stale("The state has changed since.");
+    }
+    if planning.json {
+        json_log::planned_changes(&serde_json::from_str(file.json.get()).unwrap_or_default());
     }
     let backend = file.backend.kind;
     Ok((ApprovedPlan { project, saved_plan, variables, prior, store, backend }, now))

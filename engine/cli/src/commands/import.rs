@@ -1,6 +1,6 @@
 //! The command `import`.
 
-use sluice_engine_core::{EngineResult, PlanMode, PlanOptions};
+use sluice_engine_core::{EngineResult, ImportSource, PlanMode, PlanOptions, Targets};
 use sluice_engine_module::address::{Address, Instance, Mode};
 use sluice_engine_state::ObjectAddress;
 use sluice_engine_syntax::Diagnostic;
@@ -42,8 +42,11 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
     let options = PlanOptions {
         mode: PlanMode::RefreshOnly,
         skips_refresh: true,
-        targets: vec![Address { modules: module, resource: Some((resource, key)) }],
-        import: Some((args.address.clone(), args.id.clone())),
+        targets: Targets {
+            included: vec![Address { modules: module, resource: Some((resource, key)) }],
+            excluded: Vec::new(),
+        },
+        import: Some(ImportSource::Command(args.address.clone(), args.id.clone())),
         ..PlanOptions::default()
     };
     let mut plan = sluice_engine_core::plan(

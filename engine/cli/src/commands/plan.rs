@@ -1,14 +1,14 @@
 //! The command `plan`, and the planning that `apply` shares.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::value::{RawValue, to_raw_value};
 use sluice_engine_core::{
     EngineResult, LoadedProject, Plan, PlanMode, PlanOptions, PreviewWatcher, SavedPlan,
 };
-use sluice_engine_module::address::{Address, Instance};
+use sluice_engine_module::address::Instance;
 use sluice_engine_state::StateStore;
 use sluice_engine_syntax::Diagnostic;
 
@@ -17,7 +17,9 @@ use crate::backend::BackendConfig;
 use crate::plan_file::PlanFile;
 use crate::preview::{PreviewFiles, load_memory, save_memory};
 use crate::session::{CliSession, DEFAULT_PARALLELISM};
+use crate::targeting::TargetFlags;
 use crate::terminal::print_message;
+use crate::{generate_config, json_log};
 
 const NO_CHANGES: &str = "No changes. Your infrastructure matches the configuration.";
 
@@ -29,6 +31,9 @@ pub struct Args {
     /// Exit with 2 if there are changes
     #[arg(long)]
     detailed_exitcode: bool,
+    /// Write a resource block to this new file for each import block that has none
+    #[arg(long, value_name = "FILE")]
+    generate_config_out: Option<PathBuf>,
     #[command(flatten)]
     planning: PlanFlags,
 }
@@ -46,15 +51,17 @@ pub struct PlanFlags {
     /// Ask the providers what has changed outside
     #[arg(long, default_value_t = true)]
     refresh: bool,
-    /// Keep to this resource or module, and what it depends on
-    #[arg(long, value_name = "ADDRESS")]
-    pub target: Vec<Address>,
+    #[command(flatten)]
+    pub targets: TargetFlags,
     /// Replace this instance even if it has not changed
     #[arg(long, value_name = "ADDRESS")]
     pub replace: Vec<Instance>,
     /// The most objects that are worked on at once. Without it, 10 are changed at once, and up to 64 read
     #[arg(long, value_name = "N")]
     parallelism: Option<NonZeroUsize>,
+    /// Print one JSON message on each line
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub variables: VariableFlags,
     #[command(flatten)]
@@ -89,17 +96,23 @@ impl PlanFlags {
         Ok(PlanOptions {
             mode,
             skips_refresh: !self.refresh,
-            targets: self.target.clone(),
+            targets: self.targets.read()?,
             replace: self.replace.clone(),
             import: None,
             is_parallelism_a_cap: self.parallelism.is_some(),
         })
     }
 
-    /// Locks the state, creates a plan, and prints it.
-    pub fn plan(&self, session: &mut CliSession, operation: &str) -> EngineResult<LockedPlan> {
+    /// Locks the state, creates a plan, and prints it. `generate_to` is the file of
+    /// `-generate-config-out`.
+    pub fn plan(&self, session: &mut CliSession, operation: &str, generate_to: Option<&Path>) -> EngineResult<LockedPlan> {
         let options = self.options()?;
-        let root = session.root_with_encryption(&self.variables.0)?;
+        let generate = |path| generate_config::write(path, &self.variables.0, session);
+        let generated = generate_to.map(generate).transpose()?.flatten();
+        let mut root = session.root_with_encryption(&self.variables.0)?;
+        if let Some((path, text)) = generate_to.zip(generated) {
+            session.add_file(&mut root, &path.to_string_lossy(), &text)?;
+        }
         let root = if self.destroy { root } else { root.require_files()? };
         let variables = root.values()?;
         let backend = BackendConfig::current(session, &root)?;
@@ -129,10 +142,12 @@ impl PlanFlags {
             )]);
         }
         let json = sluice_engine_show::plan_json(&plan, &project, &given)?.0;
-        print_message(&format!(
-            "\n{}",
-            if plan.has_changes() { session.render_plan(&json)? } else { NO_CHANGES.into() }
-        ));
+        if self.json {
+            json_log::plan(&serde_json::from_str(&json).unwrap_or_default());
+        } else {
+            let text = if plan.has_changes() { session.render_plan(&json)? } else { NO_CHANGES.into() };
+            print_message(&format!("\n{text}"));
+        }
         Ok(LockedPlan { plan, project, store, backend, json })
     }
 }
@@ -142,8 +157,11 @@ pub fn to_saved_plan(plan: &Plan) -> Result<SavedPlan, Diagnostic> {
 }
 
 pub fn run(args: &Args, session: &mut CliSession) -> EngineResult<ExitCode> {
+    if args.planning.json {
+        json_log::start();
+    }
     let LockedPlan { plan, project, mut store, backend, json } =
-        args.planning.plan(session, "OperationTypePlan")?;
+        args.planning.plan(session, "OperationTypePlan", args.generate_config_out.as_deref())?;
     if let Some(path) = &args.out {
         let saved_plan =
             to_raw_value(&to_saved_plan(&plan)?).expect("the value has only JSON types");

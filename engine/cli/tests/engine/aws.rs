@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::comparison::same_plans;
+use crate::comparison::{as_opentofu_knows_it, same_plans};
 use crate::services::Moto;
 use crate::workdir::Engine::{Ours, Tofu};
 use crate::workdir::Workdir;
@@ -98,10 +98,11 @@ fn rules_from_an_unknown_for_each_are_narrowed() {
     assert_eq!(ranges(), json!(vec![["0.0.0.0/0"]; 3]));
 
     workdir.write("terraform.tfvars", r#"cidrs = ["10.1.0.0/16"]"#);
-    let [theirs, ours] = [Tofu, Ours].map(|engine| {
+    let [theirs, mut ours] = [Tofu, Ours].map(|engine| {
         workdir.run(engine, "plan -out=saved").ok();
         workdir.run(engine, "show -json saved").json()
     });
+    as_opentofu_knows_it(&mut ours);
     same_plans(&ours, &theirs).unwrap_or_else(|why| panic!("{why}"));
     assert!(workdir.ours("apply saved").ok().contains("0 added, 4 changed, 0 destroyed"));
     assert_eq!(ranges(), json!(vec![["10.1.0.0/16"]; 3]));
@@ -125,20 +126,11 @@ fn a_replacement_gets_a_resource_identity_of_its_own() {
     workdir.ours("init").ok();
     workdir.ours("apply -auto-approve").ok();
     let old = object();
-    assert_eq!(old.get("identity"), None, "OpenTofu 1.11 stores none");
-
     let identity = |object: &Value| {
         let id = &object["attributes"]["id"];
         json!({"account_id": "123456789012", "id": id, "region": "us-east-1"})
     };
-    let stored = format!(
-        r#""identity_schema_version": 0, "identity": {}, "schema_version""#,
-        identity(&old)
-    );
-    workdir.write(
-        "terraform.tfstate",
-        &workdir.read("terraform.tfstate").replace("\"schema_version\"", &stored),
-    );
+    assert_eq!(old["identity"], identity(&old));
     workdir.ours("apply -auto-approve -replace=aws_security_group.a").ok();
     let new = object();
     assert_ne!(new["attributes"]["id"], old["attributes"]["id"]);

@@ -31,7 +31,7 @@ fn what_is_unsupported_is_refused_before_a_provider_runs() {
     let cases = [
         ("terraform {\nbackend \"gcs\" {}\n}", 2, "not gcs"),
         ("terraform {\ncloud {}\n}", 2, "not cloud"),
-        ("terraform {\nrequired_version = \">= 2\"\n}", 2, "counts as OpenTofu"),
+        ("language {\ncompatible_with { opentofu = \">= 2\" }\n}", 2, "counts as OpenTofu"),
         ("terraform {\nbackend \"local\" {\ncolour = 1\n}\n}", 3, "no setting \"colour\""),
         (
             "terraform {\nencryption {\nkey_provider \"gcp_kms\" \"a\" {}\nmethod \"aes_gcm\" \
@@ -39,8 +39,6 @@ fn what_is_unsupported_is_refused_before_a_provider_runs() {
             3,
             "not gcp_kms",
         ),
-        ("ephemeral \"lab_thing\" \"a\" {}", 1, "ephemeral resources"),
-        ("provider \"lab\" {\nalias = \"a\"\nfor_each = {}\n}", 3, "for_each on a provider"),
         (
             "resource \"terraform_data\" \"a\" {\nprovisioner \"remote-exec\" {}\n}",
             2,
@@ -56,13 +54,15 @@ fn what_is_unsupported_is_refused_before_a_provider_runs() {
         ("data \"terraform_remote_state\" \"a\" {\nbackend = \"gcs\"\n}", 2, "not gcs"),
     ];
     for (code, line, words) in cases {
-        let workdir = Workdir::with(code);
+        let mut workdir = Workdir::with(code);
+        workdir.set(sluice_engine_cli::REFUSAL_FILE, "refusal");
         workdir.write("sound.tf", &format!("{LAB}resource \"lab_thing\" \"sound\" {{}}"));
         workdir.ours("init").fails(&[
             words,
             &format!("main.tf line {line}"),
             sluice_engine_cli::REFUSAL,
         ]);
+        assert!(workdir.path("refusal").exists());
         assert!(
             !workdir.ours("apply -auto-approve").is_ok() && workdir.read("order.log").is_empty()
         );
@@ -407,7 +407,7 @@ fn the_configuration_in_a_plan_is_as_opentofu_gives_it() {
 fn a_command_follows_init_only_if_that_succeeds() {
     let workdir = Workdir::with("resource \"null_resource\" \"a\" {}\n");
     let missing = workdir.run(Ours, "init -plugin-dir=nowhere -then version");
-    assert!(missing.code == Some(1) && !missing.out.contains("1.11.5"), "{missing:?}");
+    assert!(missing.code == Some(1) && !missing.out.contains("1.12.6"), "{missing:?}");
 
     let planned = workdir.run(Ours, "init -then plan -out=saved -detailed-exitcode");
     assert_eq!(planned.code, Some(2), "{planned:?}");

@@ -1,23 +1,11 @@
-//! Takes both engines through the same steps, and finds where they differ.
+//! Finds where two engines' plans, states and applies differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::workdir::{CommandOutput, Engine, Workdir};
+use crate::workdir::opentofu_1_12;
 
-const STATE: &str = "terraform.tfstate";
-const SECTIONS: [&str; 9] = [
-    "resource_changes",
-    "output_changes",
-    "resource_drift",
-    "planned_values",
-    "prior_state",
-    "checks",
-    "variables",
-    "configuration",
-    "relevant_attributes",
-];
 /// Lists that OpenTofu gives in no fixed order.
 const SETS: [&str; 6] = [
     "replace_paths",
@@ -34,26 +22,6 @@ const ORDERED: [&str; 4] = [
     "/prior_state/values/root_module/resources",
     "/configuration/root_module/resources",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StepOutcome {
-    Applied,
-    PlanFailed,
-    ApplyFailed,
-}
-
-#[derive(Default)]
-pub struct ScenarioStep {
-    pub files: Vec<(String, String)>,
-    /// A shell script that runs first, in both directories.
-    pub script: String,
-    pub flags: String,
-}
-
-pub struct EnginePair {
-    ours: Workdir,
-    tofu: Workdir,
-}
 
 pub type Comparison<T = ()> = Result<T, String>;
 
@@ -74,7 +42,7 @@ pub fn same(path: &str, ours: &Value, theirs: &Value) -> Comparison {
 }
 
 /// Turns lists whose order means nothing into maps.
-fn keyed(value: &Value) -> Value {
+pub fn keyed(value: &Value) -> Value {
     let name = |item: &Value| {
         Some(format!(
             "{} {}",
@@ -110,7 +78,22 @@ fn without_empty_modules(module: &mut Value) {
     }
 }
 
-/// Checks that the JSON of two plans says the same.
+/// Removes the resource identities from a plan, if the OpenTofu that runs is too old to have them.
+pub fn as_opentofu_knows_it(plan: &mut Value) {
+    const ADDED: [&str; 4] =
+        ["before_identity", "after_identity", "identity", "identity_schema_version"];
+    match plan {
+        _ if opentofu_1_12().is_some() => {}
+        Value::Object(members) => {
+            members.retain(|name, _| !ADDED.contains(&name.as_str()));
+            members.values_mut().for_each(as_opentofu_knows_it);
+        }
+        Value::Array(items) => items.iter_mut().for_each(as_opentofu_knows_it),
+        _ => {}
+    }
+}
+
+/// Checks that the whole JSON of two plans says the same.
 pub fn same_plans(ours: &Value, theirs: &Value) -> Comparison {
     let [ours, theirs] = [ours, theirs].map(|plan| {
         let mut plan = plan.clone();
@@ -122,9 +105,11 @@ pub fn same_plans(ours: &Value, theirs: &Value) -> Comparison {
             Vec::from_iter(list.iter().map(|resource| resource["address"].clone()))
         };
         let order = ORDERED.map(addresses);
-        let mut sections = Value::from_iter(SECTIONS.map(|name| (name, plan[name].take())));
-        sections["order"] = json!(order);
-        keyed(&sections)
+        plan["order"] = json!(order);
+        for varying in ["/timestamp", "/terraform_version", "/prior_state/terraform_version"] {
+            plan.pointer_mut(varying).map(Value::take);
+        }
+        keyed(&plan)
     });
     same("plan", &ours, &theirs)
 }
@@ -153,7 +138,7 @@ fn sorted(list: &Value) -> Value {
     json!(BTreeSet::from_iter(shortened))
 }
 
-fn items(list: &Value) -> &[Value] {
+pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], |items| items)
 }
 
@@ -172,84 +157,112 @@ fn known_in_plan(value: &Value, unknown: &Value) -> Value {
     }
 }
 
+/// Replaces each UUID, since `terraform_data` makes a new one on each apply.
+fn without_uuids(text: &str) -> String {
+    let words = text.split_inclusive(|it: char| !it.is_ascii_hexdigit() && it != '-');
+    let word = |word: &str| match word.get(36..) {
+        Some(end) if word.matches('-').count() == 4 && end.len() < 2 => format!("(uuid){end}"),
+        _ => word.to_owned(),
+    };
+    words.map(word).collect()
+}
+
+/// One object of a state, with the fields of its resource.
+fn comparable_object(resource: &Value, object: &Value, plan: &Value) -> (String, Value) {
+    let name = json!([
+        resource["module"],
+        resource["mode"],
+        resource["type"],
+        resource["name"],
+        object["index_key"]
+    ]);
+    let is_own_change = |change: &&Value| {
+        let names = ["module_address", "mode", "type", "name", "index"].map(|it| &change[it]);
+        name == json!(names) && change["deposed"].is_null()
+    };
+    let change =
+        items(&plan["resource_changes"]).iter().find(is_own_change).unwrap_or(&Value::Null);
+    let mut object = object.clone();
+    // The test provider gives both engines the same values, so all of its attributes count.
+    if !resource["type"].as_str().unwrap().starts_with("lab_")
+        && !resource["provider"].to_string().contains("/lab")
+    {
+        for (name, value) in object["attributes"].as_object_mut().unwrap() {
+            let unknown = &change["change"]["after_unknown"][name];
+            // A dynamic value is stored with its type, where the plan has it bare.
+            let is_typed = value.get("type").and(value.get("value")).is_some() && *unknown != true;
+            let bare = if is_typed { &mut value["value"] } else { value };
+            *bare = known_in_plan(bare, unknown);
+        }
+    }
+    let is_deposed = object.as_object_mut().unwrap().remove("deposed").is_some();
+    let own = resource.as_object().unwrap().iter().filter(|(name, _)| *name != "instances");
+    object["resource"] = Value::from_iter(own.map(|(name, value)| (name.clone(), value.clone())));
+    (format!("{name} {is_deposed}"), keyed(&object))
+}
+
+/// All of a state but its header, and the values that a real provider makes anew on each apply.
 fn comparable_state(state: &str, plan: &Value) -> Value {
-    let state: Value = serde_json::from_str(state).unwrap_or_default();
+    let state = without_uuids(state).replace("registry.opentofu.org", "registry.terraform.io");
+    let mut state: Value = serde_json::from_str(&state).unwrap_or(json!({"version": 4}));
     let mut objects = BTreeMap::<_, Vec<_>>::new();
     for resource in items(&state["resources"]) {
         for object in items(&resource["instances"]) {
-            let name = json!([
-                resource["module"],
-                resource["mode"],
-                resource["type"],
-                resource["name"],
-                object["index_key"]
-            ]);
-            let is_own_change = |change: &&Value| {
-                name == json!([
-                    change["module_address"],
-                    change["mode"],
-                    change["type"],
-                    change["name"],
-                    change["index"]
-                ]) && change["deposed"].is_null()
-            };
-            let unknown = items(&plan["resource_changes"])
-                .iter()
-                .find(is_own_change)
-                .map(|change| change["change"]["after_unknown"].clone())
-                .unwrap_or_default();
-            let mut object = object.clone();
-            let provider = resource["provider"]
-                .as_str()
-                .unwrap()
-                .replace("registry.opentofu.org", "registry.terraform.io");
-            // A dynamic value is stored with its type, where the plan has it bare.
-            let attributes =
-                object["attributes"].as_object().unwrap().iter().map(|(key, value)| {
-                    (
-                        key.clone(),
-                        value.get("type").and(value.get("value")).unwrap_or(value).clone(),
-                    )
-                });
-            object["attributes"] = known_in_plan(&Value::Object(attributes.collect()), &unknown);
-            object["provider"] = provider.into();
-            let is_deposed = object.as_object_mut().unwrap().remove("deposed").is_some();
-            objects.entry(format!("{name} {is_deposed}")).or_default().push(keyed(&object));
+            let (name, object) = comparable_object(resource, object, plan);
+            objects.entry(name).or_default().push(object);
         }
     }
-    let objects = BTreeMap::from_iter(objects.into_iter().map(|(name, mut all)| {
+    // The plan does not tell what was unknown in each of several deposed objects.
+    let objects = objects.into_iter().map(|(name, mut all)| {
         (name, if all.len() == 1 { all.remove(0) } else { all.len().into() })
-    }));
+    });
+    state["resources"] = Value::from_iter(objects);
     let outputs = state["outputs"].as_object().into_iter().flatten().map(|(name, output)| {
-        (
-            name,
-            json!([
-                known_in_plan(&output["value"], &plan["output_changes"][name]["after_unknown"]),
-                if output["value"].is_null() { &Value::Null } else { &output["type"] },
-                output["sensitive"]
-            ]),
-        )
+        let mut output = output.clone();
+        output["value"] =
+            known_in_plan(&output["value"], &plan["output_changes"][name]["after_unknown"]);
+        // A null that comes from an object that is gone has no type in OpenTofu.
+        if output["value"].is_null() {
+            output["type"] = Value::Null;
+        }
+        (name.clone(), output)
     });
-    let object_result = |object: &Value| {
-        json!([object["object_addr"], object["status"], sorted(&object["failure_messages"])])
-            .to_string()
-    };
+    state["outputs"] = Value::from_iter(outputs);
     let checks = items(&state["check_results"]).iter().map(|check| {
-        (
-            check["config_addr"].to_string(),
-            json!([
-                check["status"],
-                Vec::from_iter(BTreeSet::from_iter(
-                    items(&check["objects"]).iter().map(object_result)
-                ))
-            ]),
-        )
+        let mut check = check.clone();
+        let objects =
+            items(&check["objects"]).iter().map(|it| (it["object_addr"].to_string(), keyed(it)));
+        check["objects"] = Value::from_iter(objects);
+        (check["config_addr"].to_string(), check)
     });
-    json!({ "objects": objects, "outputs": BTreeMap::from_iter(outputs), "checks": BTreeMap::from_iter(checks) })
+    state["check_results"] = Value::from_iter(checks);
+    for header in ["serial", "lineage", "terraform_version"] {
+        state[header] = Value::Null;
+    }
+    state
+}
+
+/// Checks that two states say the same, after applies of `plan`.
+pub fn same_states(ours: &str, theirs: &str, plan: &Value) -> Comparison {
+    same("state", &comparable_state(ours, plan), &comparable_state(theirs, plan))
+}
+
+/// Checks that the test provider got the same calls from both engines, in any order. A quick preview
+/// adds calls that only plan.
+pub fn same_calls(ours: &str, theirs: &str, has_preview: bool) -> Comparison {
+    let [ours, theirs] =
+        [ours, theirs].map(|log| BTreeSet::from_iter(log.lines().map(without_uuids)));
+    let only_ours = ours.difference(&theirs).filter(|it| !(has_preview && it.starts_with("Plan")));
+    let only_ours = only_ours.map(|call| format!("\n      only ours: {call}"));
+    let only_theirs = theirs.difference(&ours).map(|call| format!("\n  only OpenTofu: {call}"));
+    match String::from_iter(only_ours.chain(only_theirs)) {
+        differences if differences.is_empty() => Ok(()),
+        differences => Err(format!("calls to the provider:{differences}")),
+    }
 }
 
 /// The log lines at which each operation began and ended, by its name in OpenTofu's graph.
-fn timeline(log: &str) -> BTreeMap<String, (usize, Option<usize>)> {
+pub fn timeline(log: &str) -> BTreeMap<String, (usize, Option<usize>)> {
     let mut spans = BTreeMap::new();
     for (at, (subject, message)) in log.lines().filter_map(|line| line.split_once(": ")).enumerate()
     {
@@ -271,7 +284,7 @@ fn timeline(log: &str) -> BTreeMap<String, (usize, Option<usize>)> {
 }
 
 /// Checks that our apply did what OpenTofu's did, and waited wherever OpenTofu's graph says to.
-fn check_order(ours: &str, theirs: &str, graph: &str) -> Comparison {
+pub fn check_order(ours: &str, theirs: &str, graph: &str) -> Comparison {
     let ours = timeline(ours);
     let theirs = timeline(theirs);
     same("operations", &json!(Vec::from_iter(ours.keys())), &json!(Vec::from_iter(theirs.keys())))?;
@@ -298,115 +311,4 @@ fn check_order(ours: &str, theirs: &str, graph: &str) -> Comparison {
         }
     }
     Ok(())
-}
-
-impl EnginePair {
-    pub fn new() -> Self {
-        Self { ours: Workdir::new().with_previews(), tofu: Workdir::new() }
-    }
-
-    fn sides(&self) -> [(&Workdir, Engine); 2] {
-        [(&self.ours, Engine::Ours), (&self.tofu, Engine::Tofu)]
-    }
-
-    pub fn plan(workdir: &Workdir, engine: Engine, flags: &str) -> Result<Value, CommandOutput> {
-        let plan = || workdir.run(engine, &format!("plan -out=saved {flags}"));
-        let mut done = plan();
-        if !done.is_ok() && done.err.contains("init") {
-            done = Some(workdir.run(engine, "init -upgrade"))
-                .filter(|done| !done.is_ok())
-                .unwrap_or_else(plan);
-        }
-        if done.is_ok() { Ok(workdir.run(engine, "show -json saved").json()) } else { Err(done) }
-    }
-
-    /// Plans and applies one step with both engines, each from the state that OpenTofu left.
-    pub fn step(&self, step: &ScenarioStep) -> Comparison<StepOutcome> {
-        self.ours.write(STATE, &self.tofu.read(STATE));
-        self.ours.take_preview();
-        for (workdir, _) in self.sides() {
-            for (name, text) in &step.files {
-                workdir.write(name, text);
-            }
-            workdir.shell(&format!("rm -f order.log\n{}", step.script)).ok();
-        }
-        let (ours, theirs) = match self
-            .sides()
-            .map(|(workdir, engine)| Self::plan(workdir, engine, &step.flags))
-        {
-            [Ok(ours), Ok(theirs)] => (ours, theirs),
-            [Err(ours), Err(_)] if ours.code == Some(1) => return Ok(StepOutcome::PlanFailed),
-            [Err(ours), _] => return Err(format!("only our plan fails:\n{}", ours.err)),
-            [_, Err(theirs)] => return Err(format!("only OpenTofu's plan fails:\n{}", theirs.err)),
-        };
-        same_plans(&ours, &theirs)?;
-        if let Some(preview) = self.ours.take_preview().filter(|_| ours["resource_drift"].is_null())
-        {
-            same_changes(&preview, &ours).map_err(|why| format!("the preview differs: {why}"))?;
-        }
-
-        let is_busy = |change: &&Value| {
-            ![json!(["no-op"]), json!(["forget"])].contains(&change["change"]["actions"])
-        };
-        let weight: usize = items(&theirs["resource_changes"])
-            .iter()
-            .filter(is_busy)
-            .map(|change| items(&change["change"]["actions"]).len())
-            .sum();
-        let graph = if weight > 1 {
-            self.tofu.run(Engine::Tofu, "graph -plan=saved").ok()
-        } else {
-            String::new()
-        };
-        let [our_apply, their_apply] =
-            self.sides().map(|(workdir, engine)| workdir.run(engine, "apply saved"));
-        // With -target, OpenTofu may leave out changes that its plan has. This engine applies them
-        // all.
-        if step.flags.contains("-target")
-            && timeline(&their_apply.out).len() < weight
-            && their_apply.is_ok()
-        {
-            return Ok(if our_apply.is_ok() {
-                StepOutcome::Applied
-            } else {
-                StepOutcome::ApplyFailed
-            });
-        }
-        if our_apply.code != their_apply.code {
-            return Err(format!(
-                "only one apply fails:\n{}\nOpenTofu:\n{}",
-                our_apply.err, their_apply.err
-            ));
-        }
-        check_order(&our_apply.out, &their_apply.out, &graph)
-            .map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", our_apply.out, their_apply.out))?;
-        same(
-            "order.log",
-            &self.ours.read("order.log").into(),
-            &self.tofu.read("order.log").into(),
-        )?;
-        same(
-            "state",
-            &comparable_state(&self.ours.read(STATE), &theirs),
-            &comparable_state(&self.tofu.read(STATE), &theirs),
-        )?;
-        Ok(if their_apply.is_ok() { StepOutcome::Applied } else { StepOutcome::ApplyFailed })
-    }
-
-    /// Checks that both engines plan the same changes on our state.
-    pub fn check_our_state(&self) -> Comparison {
-        let ours = Self::plan(&self.ours, Engine::Ours, "");
-        let theirs = Self::plan(&self.ours, Engine::Tofu, "");
-        match (ours, theirs) {
-            (Ok(ours), Ok(theirs)) => same(
-                "next plan",
-                &keyed(&ours["resource_changes"]),
-                &keyed(&theirs["resource_changes"]),
-            ),
-            (Err(_), Err(_)) => Ok(()),
-            (Err(done), _) | (_, Err(done)) => {
-                Err(format!("only one can plan on our state:\n{}", done.err))
-            }
-        }
-    }
 }

@@ -6,22 +6,30 @@ use std::fmt::Write;
 use fastrand::Rng;
 use libtest_mimic::Trial;
 
-use crate::comparison::{EnginePair, ScenarioStep, same_changes};
-use crate::workdir::{Engine, Workdir};
+use crate::comparison::same_changes;
+use crate::pair::{EnginePair, ScenarioStep};
+use crate::workdir::{Engine, Workdir, opentofu_1_12};
 
 const STEPS: usize = 5;
 const OTHER_STATE: &str = r#"{"version":4,"terraform_version":"1.11.5","serial":1,"lineage":"a","outputs":{},"resources":[]}"#;
 
-pub fn trials() -> Vec<Trial> {
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+pub fn seeds() -> std::ops::Range<u64> {
     let first = setting("SLUICE_SEED").unwrap_or(1);
-    let rounds = setting("SLUICE_ROUNDS").unwrap_or(8);
+    first..first + setting("SLUICE_ROUNDS").unwrap_or(8)
+}
+
+pub fn trials() -> Vec<Trial> {
+    let (first, rounds) = (seeds().start, seeds().count() as u64);
     let trial = |name: &str, seed, test: fn(u64) -> Result<(), String>| {
         Trial::test(format!("generator::{name}_{seed}"), move || Ok(test(seed)?))
     };
     // A preview's round runs no OpenTofu, and is much quicker.
     let previews = (first..first + 4 * rounds).map(|seed| trial("preview", seed, compare_previews));
-    let plans = (first..first + rounds).map(|seed| trial("seed", seed, compare_with_opentofu));
+    let plans = seeds().map(|seed| trial("seed", seed, compare_with_opentofu));
     plans.chain(previews).collect()
 }
 
@@ -118,7 +126,10 @@ impl GeneratedBlock {
             match how {
                 0 | 1 => input.push(other.value(*how == 0)),
                 2 | 3 => trigger.push(other.value(*how == 2)),
-                4 if other.kind == BlockKind::Resource && self.kind == BlockKind::Resource => {
+                // Before 1.12, a creation triggers nothing.
+                4 if [other.kind, self.kind] == [BlockKind::Resource; 2]
+                    && opentofu_1_12().is_some() =>
+                {
                     triggered_by.push(other.address())
                 }
                 _ => depends_on.push(other.address()),
@@ -160,6 +171,9 @@ impl GeneratedBlock {
                     option(0),
                     triggered_by.join(", ")
                 );
+                if option(6) && !option(3) && opentofu_1_12().is_some() {
+                    lifecycle += "    destroy = false\n";
+                }
                 lifecycle += if option(2) { "    ignore_changes = [input]\n" } else { "" };
                 meta += if option(3) && option(6) {
                     "  provisioner \"local-exec\" { command = \"false\" }\n"
@@ -270,6 +284,8 @@ fn flags(rng: &mut Rng, root: &GeneratedModule) -> String {
             block.address(),
             if matches!(block.many, Repeat::Count(_)) { "[0]" } else { "" }
         ),
+        7 | 8 => format!("-exclude={}", block.address()),
+        9 => format!("-destroy -exclude={}", block.address()),
         _ => String::new(),
     }
 }

@@ -4,13 +4,17 @@ mod aws;
 mod backends;
 mod commands;
 mod comparison;
+mod ephemeral;
 mod faults;
 mod generator;
 mod installing;
 mod lab;
+mod machine_output;
 mod outages;
+mod pair;
 mod refresh;
 mod scenarios;
+mod schema_generator;
 mod server;
 mod services;
 #[path = "../../../install/tests/support/signer.rs"]
@@ -50,10 +54,13 @@ fn main() {
         aws::trials(),
         backends::trials(),
         faults::trials(),
+        machine_output::trials(),
         outages::trials(),
         installing::trials(),
         commands::trials(),
+        ephemeral::trials(),
         generator::trials(),
+        schema_generator::trials(),
         refresh::trials(),
         scenarios::trials(),
     ];

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::comparison::{EnginePair, same_changes};
+use crate::comparison::same_changes;
 use crate::lab::cloud::LOG;
+use crate::pair::EnginePair;
 use crate::workdir::{Engine, LAB, Workdir};
 
 crate::trials!(

@@ -3,10 +3,15 @@
 //! `## name` starts a scenario, and `-- step FLAGS` a step. A step that must fail starts with `--
 //! plan fails` or `-- apply fails` instead. The text that follows is the new `main.tf`, if there is
 //! any. `-- file PATH` starts another file, and `-- shell` a script that runs before the plan.
+//!
+//! The scenarios in `opentofu_1_12.txt` need a later OpenTofu than the tests install. Its answers are
+//! in `answers/`.
+
+use std::path::Path;
 
 use libtest_mimic::Trial;
 
-use crate::comparison::{EnginePair, ScenarioStep, StepOutcome};
+use crate::pair::{EnginePair, ScenarioStep, StepOutcome};
 use crate::workdir::LAB;
 
 pub fn trials() -> Vec<Trial> {
@@ -24,7 +29,16 @@ pub fn trials() -> Vec<Trial> {
                 scenario.lines().next().unwrap().replace(' ', "_")
             );
             let steps = steps(scenario);
-            trials.push(Trial::test(name, move || Ok(run_steps(&steps)?)));
+            let answers = name.strip_prefix("scenarios::opentofu_1_12::").map(|title| {
+                Path::new(env!("CARGO_MANIFEST_DIR"))
+                    .join(format!("tests/engine/answers/{title}.jsonl"))
+            });
+            trials.push(Trial::test(name, move || {
+                Ok(match answers {
+                    Some(file) => EnginePair::with_recording(&file, |pair| run_steps(pair, &steps)),
+                    None => run_steps(&EnginePair::new(), &steps),
+                }?)
+            }));
         }
     }
     trials
@@ -58,8 +72,7 @@ fn steps(scenario: &str) -> Vec<(ScenarioStep, StepOutcome)> {
     steps
 }
 
-fn run_steps(steps: &[(ScenarioStep, StepOutcome)]) -> Result<(), String> {
-    let pair = EnginePair::new();
+fn run_steps(pair: &EnginePair, steps: &[(ScenarioStep, StepOutcome)]) -> Result<(), String> {
     for (number, (step, expected)) in (1..).zip(steps) {
         let end = pair.step(step).map_err(|why| format!("step {number}: {why}"))?;
         if end != *expected {

@@ -21,6 +21,11 @@ pub fn tools() -> PathBuf {
     std::env::var_os("SLUICE_TOOLS").expect("run scripts/test").into()
 }
 
+/// OpenTofu 1.12, if one is given. It then takes the place of the release that the tests install.
+pub fn opentofu_1_12() -> Option<PathBuf> {
+    std::env::var_os("SLUICE_OPENTOFU_1_12").map(Into::into)
+}
+
 /// A directory with the cache, and a CLI configuration with the real providers and the test one.
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let dir = tempfile::tempdir().unwrap().keep();
@@ -168,7 +173,7 @@ impl Workdir {
     pub fn command(&self, engine: Engine, line: &str) -> Command {
         let mut command = self.program(match engine {
             Engine::Ours => env!("CARGO_BIN_EXE_sluice-engine").into(),
-            Engine::Tofu => tools().join("base/bin/tofu"),
+            Engine::Tofu => opentofu_1_12().unwrap_or_else(|| tools().join("base/bin/tofu")),
         });
         command.args(shlex::split(line).unwrap());
         command

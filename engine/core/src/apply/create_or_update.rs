@@ -1,5 +1,7 @@
 //! Creating, updating or reading one resource instance during an apply.
 
+use std::time::Duration;
+
 use sluice_engine_provider::ChangeRequest;
 use sluice_engine_schema::check_outcome;
 use sluice_engine_state::ObjectAddress;
@@ -10,9 +12,9 @@ use super::Applier;
 use super::provision::provision;
 use crate::graph::DeclaredResource;
 use crate::instance_op::InstanceOp;
-use crate::object::{InstanceObject, label, read_identity};
+use crate::object::InstanceObject;
 use crate::walk::EvalScope;
-use crate::{ChangeAction, EngineResult, ResourceChange, locked};
+use crate::{Activity, ChangeAction, EngineResult, ProgressEvent, ResourceChange, locked};
 
 const INCONSISTENT: &str = "Provider produced inconsistent result after apply";
 
@@ -71,15 +73,11 @@ impl Applier<'_> {
             let value = self.walk.value_in(declared, instance, &record)?;
             return scope.finish_instance(declared, instance, &value);
         }
-        let op = InstanceOp::declared(self.walk, declared, object_address.clone())?;
+        let op =
+            InstanceOp::declared(self.walk, declared, &planned.provider, object_address.clone())?;
         let config = op.resource_type().block.decode(&declared.block.body, &scope)?;
         let applied = match planned.action {
-            _ if !config.is_wholly_known() => Err(op
-                .error(
-                    "Configuration contains unknown value",
-                    "Something that it refers to was not applied. Plan again.",
-                )
-                .into()),
+            _ if !config.is_wholly_known() => Err(op.unknown_config_error()),
             ChangeAction::Read => op.read_data(&config).and_then(|object| {
                 let identity = self
                     .prior
@@ -135,7 +133,7 @@ impl Applier<'_> {
         let schema = &op.resource_type().block;
         let comparable =
             |change: &ResourceChange| schema.with_empty_blocks(&change.after.unmarked_deep());
-        let compatible = if change.action.replaces() {
+        let compatible = if change.action.replaces() || change.action.forgets() {
             Err(Error::new("an update was planned, and now it asks for a replacement"))
         } else {
             check_outcome(&comparable(planned), &comparable(&change))
@@ -145,6 +143,7 @@ impl Applier<'_> {
         let mut object = InstanceObject {
             dependencies: declared.dependencies.clone(),
             create_before_destroy: creates_before_destroy,
+            skip_destroy: op.has_skip_destroy(),
             ..prior.clone().unwrap_or(InstanceObject::new(schema.null(), Vec::new()))
         };
         if prior.is_some_and(|prior| {
@@ -153,11 +152,8 @@ impl Applier<'_> {
             // Either only the object's marks change, or nothing changes after all.
             object.value = change.after;
             if change.action == ChangeAction::Update {
-                op.report_progress(&format!("Modifying...{}", label(&change.before)));
-                op.report_progress(&format!(
-                    "Modifications complete after 0s{}",
-                    label(&object.value)
-                ));
+                op.report(ProgressEvent::Start(Activity::Update), Some(&change.before));
+                op.report(ProgressEvent::Complete(Activity::Update, Duration::ZERO), Some(&object.value));
                 self.working_state.count(|counts| counts.changed += 1);
                 self.working_state.put(&op.object_address, op.record(&object)?);
             }
@@ -201,22 +197,21 @@ impl Applier<'_> {
         let is_new = change.action == ChangeAction::Create;
         let schema = &op.resource_type().block;
         let object_address = &op.object_address;
-        let [start_verb, progress_verb, end_noun] = if is_new {
-            ["Creating", "creating", "Creation"]
-        } else {
-            ["Modifying", "modifying", "Modifications"]
-        };
-        op.report_progress(&format!("{start_verb}...{}", label(&change.before)));
         let [prior, next, config] =
             [&change.before, &change.after, config].map(Value::unmarked_deep);
-        let request =
-            ChangeRequest { prior: &prior, next: &next, config: &config, private: &change.private };
-        // Only an object that had a resource identity gets one, since OpenTofu 1.11 stores none.
-        let had_identity =
-            self.prior.objects.get(object_address).is_some_and(|record| record.identity.is_some());
-        let identity_schema = had_identity.then(|| op.identity_schema()).flatten();
-        let (value, time) =
-            self.walk.control.timed(object_address.to_string(), progress_verb, || {
+        let request = ChangeRequest {
+            prior: &prior,
+            next: &next,
+            config: &config,
+            private: &change.private,
+            identity: change.after_identity.as_ref(),
+        };
+        let old_identity =
+            self.prior.objects.get(object_address).and_then(|it| it.identity.clone());
+        // The identity of a replaced object is not that of its replacement.
+        let old_identity =
+            old_identity.map(|old| if is_new { (0, serde_json::Value::Null) } else { old });
+        let apply = || {
                 let (response, reported) = op.try_call_provider(|provider, reported| {
                     provider.apply(&op.subject, request, reported)
                 });
@@ -253,10 +248,8 @@ impl Applier<'_> {
                 object.value = schema.mark(
                     &schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE),
                 );
-                object.identity = identity_schema
-                    .and_then(|schema| read_identity(&response.identity, &schema))
-                    .or(object.identity.take())
-                    .or(had_identity.then_some((0, serde_json::Value::Null)));
+                object.identity =
+                    op.identity_to_store(response.object.identity.as_ref(), &old_identity);
                 // A new object stays tainted if the engine dies before its provisioners finish.
                 object.private = response.object.private;
                 object.is_tainted = is_new && (outcome.is_err() || !provisioners.is_empty());
@@ -277,9 +270,10 @@ impl Applier<'_> {
                     );
                 }
                 Ok(object.value)
-            });
-        let value = value?;
-        op.report_progress(&format!("{end_noun} complete after {time}{}", label(&value)));
+};
+        let activity = if is_new { Activity::Create } else { Activity::Update };
+        let shown = |value: &Value| Some(value.clone());
+        let value = op.control.perform(object_address, activity, Some(&change.before), apply, shown)?;
         self.working_state
             .count(|counts| if is_new { counts.added += 1 } else { counts.changed += 1 });
         Ok(value)

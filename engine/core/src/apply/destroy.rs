@@ -8,10 +8,11 @@ use sluice_engine_value::Error;
 use super::Applier;
 use super::provision::provision;
 use crate::instance_op::InstanceOp;
-use crate::object::{InstanceObject, label, with_marks};
+use crate::object::{InstanceObject, with_marks};
 use crate::plan::removal_of;
-use crate::walk::{ModuleFrame, RepetitionData};
-use crate::{ChangeAction, EngineResult, ResourceChange, locked};
+use crate::repetition::RepetitionData;
+use crate::walk::ModuleFrame;
+use crate::{Activity, ChangeAction, EngineResult, ResourceChange, locked};
 
 impl Applier<'_> {
     pub(super) fn destroy(
@@ -27,30 +28,24 @@ impl Applier<'_> {
             object_address.deposed = Some(key);
         }
         let Some(record) = self.working_state.get(&object_address) else { return Ok(()) };
-        if change.action == ChangeAction::Forget
-            || object_address.instance.resource.mode == Mode::Data
-        {
-            self.working_state.count(|counts| {
-                counts.forgotten += usize::from(change.action == ChangeAction::Forget)
-            });
+        if change.action.forgets() || object_address.instance.resource.mode == Mode::Data {
+            self.working_state
+                .count(|counts| counts.forgotten += usize::from(change.action.forgets()));
             self.working_state.remove(&object_address);
             return Ok(());
         }
         let op = InstanceOp::stored(self.walk, &change.provider, object_address)?;
         let object = op.decode(&record)?;
         // A deposed object is planned again: the plan's private data may be its replacement's.
-        let private = if op.object_address.deposed.is_some() {
-            &op.plan_delete(&object)?.private
-        } else {
-            &change.private
-        };
-        op.report_progress(&format!("Destroying...{}", label(&object.value)));
-        let (outcome, time) =
-            self.walk.control.timed(op.object_address.to_string(), "destroying", || {
+        let change =
+            if op.object_address.deposed.is_some() { &op.plan_delete(&object)? } else { change };
+        let (private, identity) = (&change.private, change.after_identity.as_ref());
+        let delete = || {
                 self.run_destroy_provisioners(&op, &object)?;
                 let prior = object.value.unmarked_deep();
                 let null = op.resource_type().block.null();
-                let request = ChangeRequest { prior: &prior, next: &null, config: &null, private };
+                let request =
+                    ChangeRequest { prior: &prior, next: &null, config: &null, private, identity };
                 let (response, reported) = op.try_call_provider(|provider, reported| {
                     provider.apply(&op.subject, request, reported)
                 });
@@ -58,7 +53,7 @@ impl Applier<'_> {
                     .map(|response| response.object)
                     .filter(|object| !object.value.is_null())
                 else {
-                    return reported;
+                    return reported.map(|()| self.working_state.remove(&op.object_address));
                 };
                 let value = with_marks(&left.value, &record, op.resource_type());
                 self.working_state.put(
@@ -71,10 +66,8 @@ impl Applier<'_> {
                         &Error::new("it kept what it was to destroy"),
                     )
                     .into()))
-            });
-        outcome?;
-        self.working_state.remove(&op.object_address);
-        op.report_progress(&format!("Destruction complete after {time}"));
+};
+        op.control.perform(&op.object_address, Activity::Delete, Some(&object.value), delete, |()| None)?;
         self.working_state.count(|counts| counts.destroyed += 1);
         Ok(())
     }

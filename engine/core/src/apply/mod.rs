@@ -19,11 +19,11 @@ pub use working_state::{ApplyCounts, WorkingState};
 
 use self::order::{ApplyOrder, ObjectTask};
 use crate::checks::check_kind;
-use crate::graph::targets::Targets;
 use crate::graph::topology::closure;
 use crate::graph::{DeclaredResource, DependencyGraph, VertexKind};
 use crate::pool::ProviderPool;
-use crate::walk::{GraphWalk, ModuleFrame, RepetitionData, WalkContext, WalkOperation};
+use crate::repetition::RepetitionData;
+use crate::walk::{GraphWalk, ModuleFrame, WalkContext, WalkOperation};
 use crate::{
     ChangeAction, EngineResult, LoadedProject, OperationControl, PlanMode, ResourceChange,
     SavedPlan, VariableValues, locked,
@@ -81,6 +81,7 @@ pub fn apply(
         true,
     );
     walk.planned_outputs = saved_plan.outputs().map_err(damaged)?;
+    expect_ephemeral_checks(&walk, &prior);
     let applier = Applier {
         walk: &walk,
         prior: &prior,
@@ -93,6 +94,7 @@ pub fn apply(
     let own = graph.vertices.len();
     let matters = |id: &usize| match &graph.vertices[*id] {
         _ if is_destroying => false,
+        _ if graph.resource(*id).is_some_and(DeclaredResource::is_ephemeral) => false,
         vertex if vertex.module_index == 0 && matches!(vertex.node, VertexKind::Output(_)) => true,
         vertex => saved_plan.mode == PlanMode::Normal && check_kind(&vertex.node).is_some(),
     };
@@ -101,13 +103,14 @@ pub fn apply(
         .enumerate()
         .filter(|(_, task)| !matches!(*task, ObjectTask::Wait))
         .map(|(at, _)| own + at);
-    let roots =
-        Vec::from_iter(Targets(&targets).roots(&graph).into_iter().filter(matters).chain(work));
+    let roots = Vec::from_iter(targets.roots(&graph).into_iter().filter(matters).chain(work));
     working_state.count(|counts| {
         counts.imported = changes.values().filter(|change| change.importing.is_some()).count()
     });
     let open = |id| match graph.resource(id) {
-        Some(declared) if is_destroying => walk.load_instances(declared, &prior),
+        Some(declared) if is_destroying || declared.is_ephemeral() => {
+            walk.load_instances(declared, &prior)
+        }
         Some(declared) => applier.expand(declared),
         None if id < own => Ok(()),
         None => match tasks[id - own] {
@@ -127,7 +130,7 @@ pub fn apply(
     });
     working_state.edit(|state| {
         crate::plan::store_outputs(&walk, state, |value| Some(value.with_unknowns_as(Value::null)));
-        if targets.is_empty() {
+        if targets.is_whole() {
             state
                 .outputs
                 .retain(|name, _| !is_destroying && graph.module(0).outputs.contains_key(name));
@@ -136,7 +139,19 @@ pub fn apply(
             state.checks = walk.checks.results(&graph);
         }
     });
-    outcome
+    pool.ephemerals.close_after(outcome, control)
+}
+
+/// An ephemeral resource is opened only if a change needs it. Otherwise the results of its conditions
+/// are unknown, for the instances that the plan found.
+fn expect_ephemeral_checks(walk: &GraphWalk, prior: &State) {
+    for declared in walk.graph.resources().filter(|it| it.is_ephemeral() && it.has_conditions()) {
+        let name = walk.graph.name(declared.id);
+        let planned = prior.checks.iter().find(|check| check.config_addr == name);
+        if let Some(objects) = planned.and_then(|check| check.objects.as_ref()) {
+            walk.checks.expect(declared.id, objects.iter().map(|it| it.object_addr.clone()));
+        }
+    }
 }
 
 impl Applier<'_> {

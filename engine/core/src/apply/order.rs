@@ -140,8 +140,13 @@ impl<'a> ApplyOrder<'a> {
                     }
                 }
             }
-            if change.action == ChangeAction::Forget {
-                order.add(ObjectTask::Destroy(object_address), Vec::new());
+            if change.action.forgets() {
+                let id = order.add(ObjectTask::Destroy(object_address), Vec::new());
+                if let Some((_, create)) =
+                    last_create_update.filter(|_| change.action.keeps_object())
+                {
+                    order.needs[create].push(id);
+                }
             } else if change.action.deletes() {
                 let id = order.add(ObjectTask::Destroy(object_address), vec![provider]);
                 let is_last = object_address.deposed.is_some()
@@ -237,8 +242,12 @@ impl<'a> ApplyOrder<'a> {
             for need in vertex.needs.iter().filter(|need| need.cause != EdgeKind::Import) {
                 let named =
                     need.key.as_ref().and_then(|key| create_update_tasks.get(&need.on)?.get(key));
-                match (graph.resource(id), &graph.vertices[need.on].node) {
-                    (Some(own), VertexKind::Provider(address, _)) if own.provider == *address => {}
+                // An ephemeral resource has no tasks, and is opened at its own vertex.
+                match (
+                    graph.resource(id).filter(|own| !own.is_ephemeral()),
+                    &graph.vertices[need.on].node,
+                ) {
+                    (Some(own), VertexKind::Provider(address, ..)) if own.uses(address) => {}
                     (Some(_), _)
                         if mode == PlanMode::Destroy && need.cause != EdgeKind::Structure => {}
                     _ => match named {

@@ -14,7 +14,7 @@ use sluice_engine_value::{Type, Value};
 
 use crate::instance_op::InstanceOp;
 use crate::walk::EvalScope;
-use crate::{EngineResult, OperationControl};
+use crate::{EngineResult, OperationControl, ProgressEvent};
 
 const LINE_BYTES: u64 = 64 << 10;
 const LAST_LINES: usize = 20;
@@ -53,10 +53,8 @@ pub fn provision(op: &InstanceOp, provisioner: &Provisioner, scope: &EvalScope) 
     if let Some(dir) = field("working_dir").as_str().filter(|dir| !dir.is_empty()) {
         command.current_dir(dir);
     }
-    let report_progress = |line: &str| {
-        op.control.report_progress(&format!("{} (local-exec): {line}", op.object_address))
-    };
-    op.report_progress("Provisioning with 'local-exec'...");
+    let report_progress = |line: &str| op.report(ProgressEvent::ProvisionOutput(line), None);
+    op.report(ProgressEvent::ProvisionStart, None);
     match field("quiet").as_bool() {
         _ if is_secret => report_progress("(output suppressed due to sensitive value in config)"),
         Some(true) => report_progress("Executing: Suppressed by quiet=true"),
@@ -73,13 +71,17 @@ pub fn provision(op: &InstanceOp, provisioner: &Provisioner, scope: &EvalScope) 
     let detail = match field("command").as_str().unwrap_or_default() {
         "" => "The command is empty.".to_owned(),
         _ => match execute(command, op.control, &mut on_line) {
-            Ok(status) if status.success() => return Ok(()),
+            Ok(status) if status.success() => {
+op.report(ProgressEvent::ProvisionComplete, None);
+return Ok(());
+}
             Ok(status) => {
                 format!("The command failed ({status}).\n\n{}", Vec::from(last).join("\n"))
             }
             Err(why) => format!("The command cannot be run: {why}."),
         },
     };
+    op.report(ProgressEvent::ProvisionErrored, None);
     let error = op.error("local-exec provisioner error", detail.trim_end()).at(provisioner.span);
     if provisioner.may_fail && !op.control.is_stopping() {
         op.control.warn(error)

@@ -1,12 +1,12 @@
 //! The built-in provider: `terraform_data`, `terraform_remote_state`, and three functions.
 
-mod tfvars;
+pub mod tfvars;
 
 use sluice_engine_eval::functions::Parameter;
 use sluice_engine_module::address::{Instance, Mode};
 use sluice_engine_provider::{
-    CallSubject, ChangeRequest, ChangeResponse, FunctionSignature, MoveSource, Provider,
-    ProviderDiagnostics, ProviderObject, ProviderSchema, ResourceType, StoredAttributes,
+    CallSubject, ChangeRequest, ChangeResponse, FunctionSignature, ImportTarget, MoveSource,
+    Provider, ProviderDiagnostics, ProviderObject, ProviderSchema, ResourceType, StoredAttributes,
 };
 use sluice_engine_schema::{BlockSchema, Field};
 use sluice_engine_state::encryption::Encryption;
@@ -26,6 +26,7 @@ pub fn provider_schema() -> ProviderSchema {
         name: name.into(),
         version: 0,
         block: BlockSchema::new(fields),
+        identity: None,
     };
     let function = |name: &str, ty, result| FunctionSignature {
         name: name.into(),
@@ -79,12 +80,7 @@ fn with(object: &Value, changes: impl IntoIterator<Item = (&'static str, Value)>
 }
 
 fn change_response(value: Value, requires_replace: Vec<Path>) -> Option<ChangeResponse> {
-    Some(ChangeResponse {
-        object: ProviderObject { value, private: Vec::new() },
-        requires_replace,
-        is_legacy: false,
-        identity: Vec::new(),
-    })
+    Some(ChangeResponse { object: value.into(), requires_replace, is_legacy: false })
 }
 
 fn report_error<T>(result: Result<T, Diagnostic>, reported: &mut ProviderDiagnostics) -> Option<T> {
@@ -218,13 +214,11 @@ impl Provider for BuiltinProvider {
     fn import(
         &self,
         resource_type: &ResourceType,
-        id: &str,
+        target: &ImportTarget,
         _: &mut ProviderDiagnostics,
     ) -> Option<Vec<ProviderObject>> {
-        Some(vec![ProviderObject {
-            value: with(&resource_type.block.empty(), [("id", id.into())]),
-            private: Vec::new(),
-        }])
+        let ImportTarget::Id(id) = target else { return None };
+        Some(vec![with(&resource_type.block.empty(), [("id", id.as_str().into())]).into()])
     }
 
     fn move_state(
@@ -250,7 +244,7 @@ impl Provider for BuiltinProvider {
             &resource_type.block.empty(),
             [("id", field(&old, "id")), ("triggers_replace", field(&old, "triggers"))],
         );
-        Some(ProviderObject { value, private: Vec::new() })
+        Some(value.into())
     }
 
     fn read_data(

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use sluice_engine_module::address::Key;
 use sluice_engine_module::tree::ModuleTree;
 use sluice_engine_module::{
     Module, ProviderConfig, ProviderName, ProviderSource, Repetition, VersionRequirement,
 };
 use sluice_engine_state::{ProviderAddress, State};
-use sluice_engine_syntax::Diagnostic;
-use sluice_engine_value::Text;
+use sluice_engine_syntax::{Diagnostic, Expr};
+use sluice_engine_value::{Marks, Text};
 
+use crate::repetition::{RepetitionData, for_each};
 use crate::{EngineResult, fail_if_any};
 
 pub(crate) fn block_in<'a>(
@@ -27,9 +29,28 @@ pub(crate) fn block_in<'a>(
 /// or else the module's own, or else the caller's default one.
 pub fn bind(
     tree: &ModuleTree,
-    mut module_index: usize,
+    module_index: usize,
     name: &ProviderName,
 ) -> Result<ProviderAddress, Diagnostic> {
+    bind_with_key(tree, module_index, name).map(|(address, _)| address)
+}
+
+/// The expression that picks one instance of a provider block with `for_each`.
+#[derive(Clone, Copy)]
+pub enum ProviderKey<'a> {
+    /// It is in the resource's own `provider`.
+    Own(&'a Expr),
+    /// It is in the `providers` of the call of the module with this index.
+    Passed(usize, &'a Expr),
+}
+
+/// Does what [`bind`] does, and also returns the key that a call on the way has given.
+pub(crate) fn bind_with_key<'a>(
+    tree: &'a ModuleTree,
+    mut module_index: usize,
+    name: &ProviderName,
+) -> Result<(ProviderAddress, Option<ProviderKey<'a>>), Diagnostic> {
+    let mut passed_key = None;
     let source = tree.0[module_index].module.provider_source(&name.local);
     let mut alias = name.alias.clone();
     loop {
@@ -42,13 +63,13 @@ pub fn bind(
         let is_here =
             block_in(module, &source, &alias).is_some() || (module_index == 0 && alias.is_none());
         (module_index, alias) = match (call, passed) {
-            (Some((caller, _)), Some((_, outer, _))) => (caller, outer.alias.clone()),
+            (Some((caller, _)), Some((_, outer, key))) => {
+                passed_key = key.as_ref().map(|key| ProviderKey::Passed(module_index, key));
+                (caller, outer.alias.clone())
+            }
             _ if is_here => {
-                return Ok(ProviderAddress {
-                    module: tree.0[module_index].path.clone(),
-                    source,
-                    alias,
-                });
+                let module = tree.0[module_index].path.clone();
+                return Ok((ProviderAddress { module, source, alias, key: Key::None }, passed_key));
             }
             (Some((caller, _)), _) if alias.is_none() => (caller, None),
             _ => {
@@ -60,6 +81,27 @@ pub fn bind(
             }
         };
     }
+}
+
+/// The instances of a provider block. A block without `for_each`, or a provider without a block, has
+/// one.
+pub(crate) fn instances_of(
+    tree: &ModuleTree,
+    module_index: usize,
+    block: Option<&ProviderConfig>,
+) -> EngineResult<Vec<RepetitionData>> {
+    let Some((name, expr)) = block.and_then(|it| Some((&it.name, it.for_each.as_ref()?))) else {
+        return Ok(vec![RepetitionData::default()]);
+    };
+    let value = tree.0[module_index].provider_for_each[name].clone()?;
+    let instances = match for_each(&value, false) {
+        _ if value.deep_marks().has(Marks::EPHEMERAL) => Err("It cannot be ephemeral.".into()),
+        Ok(Some(instances)) if value.is_wholly_known() => Ok(instances),
+        Ok(_) => Err("On a provider, it must be made only from variables and locals.".into()),
+        Err(detail) => Err(detail),
+    };
+    Ok(instances
+        .map_err(|it: String| Diagnostic::error("Invalid for_each argument", it).at(expr.span))?)
 }
 
 /// The providers that the configuration and the state need, with their version constraints. The
@@ -93,10 +135,13 @@ pub fn required_providers(
     all
 }
 
-/// Checks that each module call passes the providers that its module asks for.
+/// Checks that each provider block has known instances, and that each module call passes the
+/// providers that its module asks for.
 pub(crate) fn check_calls(tree: &ModuleTree) -> EngineResult {
     let mut errors = Vec::new();
     for (module_index, module) in tree.0.iter().map(|node| &node.module).enumerate() {
+        let own = module.providers.values().map(|it| instances_of(tree, module_index, Some(it)));
+        errors.extend(own.filter_map(Result::err).flatten());
         let Some((caller, call)) = tree.call_of(module_index) else { continue };
         let mut fail = |detail: String| {
             errors.push(Diagnostic::error("Invalid providers for module", detail).at(call.span))
@@ -117,11 +162,9 @@ pub(crate) fn check_calls(tree: &ModuleTree) -> EngineResult {
                 fail(format!("The module needs {alias}. Pass it in providers."));
             }
         }
-        for own in module
-            .providers
-            .values()
-            .filter(|config| config.body.attributes.len() + config.body.blocks.len() > 0)
-        {
+        for own in module.providers.values().filter(|config| {
+            config.body.attributes.len() + config.body.blocks.len() > 0 || config.for_each.is_some()
+        }) {
             let mut calls =
                 std::iter::successors(Some((caller, call)), |&(caller, _)| tree.call_of(caller))
                     .map(|(_, call)| call);

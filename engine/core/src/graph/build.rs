@@ -12,9 +12,10 @@ use sluice_engine_state::{ProviderAddress, State};
 use sluice_engine_syntax::Diagnostic;
 
 use super::{
-    DeclaredResource, DependencyGraph, Edge, EdgeKind, ModuleVertices, Vertex, VertexId,
-    VertexKind, binding, cycle_error, dependencies, references, topology,
+    DeclaredResource, DependencyGraph, Edge, EdgeKind, ModuleVertices, ProviderKey, Vertex,
+    VertexId, VertexKind, binding, cycle_error, dependencies, references, topology,
 };
+use crate::repetition::RepetitionData;
 use crate::{EngineResult, LoadedProject, check_support, fail_if_any};
 
 impl<'a> DependencyGraph<'a> {
@@ -56,12 +57,12 @@ impl<'a> DependencyGraph<'a> {
                 (object_address.instance.block(), &record.provider)
             }))
         {
-            let provider = graph.provider(ProviderAddress {
+            let providers = graph.provider(&ProviderAddress {
                 source: project.providers.named(&stored.source),
                 ..(**stored).clone()
             });
             if graph.declared(&block).is_none() && has_vertex(&block) {
-                graph.add_orphan(block, provider.map(|(_, id)| id));
+                graph.add_orphan(block, &providers);
             }
         }
         block_errors.extend(references::connect(&mut graph, project, warn));
@@ -84,23 +85,29 @@ impl<'a> DependencyGraph<'a> {
         self.vertices.len() - 1
     }
 
-    /// Finds or adds the vertex of a provider configuration. Returns `None` if no such
-    /// configuration exists.
-    pub(super) fn provider(
-        &mut self,
-        address: ProviderAddress,
-    ) -> Option<(Arc<ProviderAddress>, VertexId)> {
-        if let Some((known, id)) = self.providers.get_key_value(&address) {
-            return Some((known.clone(), *id));
+    /// Finds or adds the vertices of a provider configuration, whichever instance `address` names.
+    /// There are none if no such configuration exists.
+    pub(super) fn provider(&mut self, address: &ProviderAddress) -> Vec<VertexId> {
+        if let Some(id) = self.providers.get(address).filter(|_| address.key == Key::None) {
+            return vec![*id];
         }
-        let module_index = self.tree.find(address.module.iter())?;
+        let Some(module_index) = self.tree.find(address.module.iter()) else { return Vec::new() };
         let block =
             binding::block_in(&self.tree.0[module_index].module, &address.source, &address.alias);
-        let address = (block.is_some() || (module_index == 0 && address.alias.is_none()))
-            .then(|| Arc::new(address))?;
-        let id = self.add(module_index, VertexKind::Provider(address.clone(), block));
-        self.providers.insert(address.clone(), id);
-        Some((address, id))
+        if block.is_none() && (module_index != 0 || address.alias.is_some()) {
+            return Vec::new();
+        }
+        let instances = binding::instances_of(self.tree, module_index, block).unwrap_or_default();
+        let vertex = |key_data: RepetitionData| {
+            let address = Arc::new(address.with_key(key_data.key.clone()));
+            self.providers.get(&address).copied().unwrap_or_else(|| {
+                let node = VertexKind::Provider(address.clone(), block, key_data);
+                let id = self.add(module_index, node);
+                self.providers.insert(address, id);
+                id
+            })
+        };
+        instances.into_iter().map(vertex).collect()
     }
 
     fn add_module(&mut self, project: &LoadedProject, module_index: usize) -> Diagnostics {
@@ -160,14 +167,14 @@ impl<'a> DependencyGraph<'a> {
         Instance { module, resource: block.name.clone(), key: Key::None }
     }
 
-    fn add_orphan(&mut self, block: Instance, provider: Option<VertexId>) {
+    fn add_orphan(&mut self, block: Instance, providers: &[VertexId]) {
         let module_index = self.tree.find(block.module.iter().map(|(name, _)| name));
         let id = self.orphans.get(&block).copied().unwrap_or_else(|| {
             self.add(module_index.unwrap_or(0), VertexKind::Orphan(block.clone()))
         });
         self.vertices[id]
             .needs
-            .extend(provider.map(|provider| Edge::new(provider, EdgeKind::Structure)));
+            .extend(providers.iter().map(|provider| Edge::new(*provider, EdgeKind::Structure)));
         if let Some(module_index) = module_index {
             self.vertices[self.modules[module_index].end]
                 .needs
@@ -182,9 +189,9 @@ impl<'a> DependencyGraph<'a> {
         module_index: usize,
         block: &'a Resource,
     ) -> EngineResult {
-        let bound = binding::bind(self.tree, module_index, &block.provider)?;
-        let (provider, provider_id) =
-            self.provider(bound).expect("the provider was bound to a configuration that exists");
+        let (provider, passed_key) =
+            binding::bind_with_key(self.tree, module_index, &block.provider)?;
+        let provider_ids = self.provider(&provider);
         let module = &self.tree.0[module_index].module;
         let meta = module
             .settings
@@ -205,14 +212,16 @@ impl<'a> DependencyGraph<'a> {
                 resource_type: project.providers.resource_type(&provider.source, &block.name)?,
                 meta,
             },
-            provider,
+            provider: provider.into(),
+            provider_key: block.provider_key.as_ref().map(ProviderKey::Own).or(passed_key),
             unsupported_meta,
             dependencies: [].into(),
             dependencies_with_imports: [].into(),
             awaited: Vec::new(),
         };
         let id = self.add(module_index, VertexKind::Resource(declared.into()));
-        self.vertices[id].needs.push(Edge::new(provider_id, EdgeKind::Structure));
+        let providers = provider_ids.into_iter().map(|id| Edge::new(id, EdgeKind::Structure));
+        self.vertices[id].needs.extend(providers);
         self.modules[module_index].named.insert(Reference::Resource(block.name.clone()), id);
         Ok(())
     }

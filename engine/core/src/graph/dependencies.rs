@@ -1,4 +1,5 @@
-//! Works out each resource's transitive dependencies, and what each data source must wait for.
+//! Works out each resource's transitive dependencies, and what each data source or ephemeral
+//! resource must wait for.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -11,6 +11,7 @@ pub mod topology;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use binding::ProviderKey;
 pub use references::function_provider;
 use sluice_engine_module::address::{Instance, Key, Mode};
 use sluice_engine_module::reference::Reference;
@@ -20,6 +21,8 @@ use sluice_engine_provider::CallSubject;
 use sluice_engine_state::ProviderAddress;
 use sluice_engine_syntax::{Attribute, Body, Diagnostic, Span};
 use sluice_engine_value::Text;
+
+use crate::repetition::RepetitionData;
 
 /// A vertex's index in [`DependencyGraph::vertices`].
 pub type VertexId = usize;
@@ -31,6 +34,7 @@ pub struct DependencyGraph<'a> {
     pub vertices: Vec<Vertex<'a>>,
     /// The vertices of each module, by its index in the tree.
     pub modules: Vec<ModuleVertices>,
+    /// A provider block with `for_each` has a vertex for each of its instances.
     pub providers: BTreeMap<Arc<ProviderAddress>, VertexId>,
     pub orphans: BTreeMap<Instance, VertexId>,
     /// The vertices that have an error, in a graph built by [`DependencyGraph::with_errors`].
@@ -65,7 +69,7 @@ pub enum VertexKind<'a> {
     Local(&'a Attribute),
     Output(&'a OutputBlock),
     Check(&'a CheckBlock),
-    Provider(Arc<ProviderAddress>, Option<&'a ProviderConfig>),
+    Provider(Arc<ProviderAddress>, Option<&'a ProviderConfig>, RepetitionData),
     Resource(Box<DeclaredResource<'a>>),
     /// A resource block that only the state has. A declared block whose schema or provider is
     /// missing is represented this way too.
@@ -90,6 +94,8 @@ pub enum EdgeKind {
     Structure,
     /// The edge comes from an `import` block, so only a plan needs it.
     Import,
+    /// The edge comes from `prevent_destroy`, which a destroy plan evaluates too.
+    PreventDestroy,
 }
 
 impl Edge {
@@ -98,13 +104,16 @@ impl Edge {
     }
 }
 
-/// A `resource` or `data` block.
+/// A `resource`, `data` or `ephemeral` block.
 pub struct DeclaredResource<'a> {
     pub id: VertexId,
     pub block: &'a Resource,
     /// The block's address, which has no instance keys.
     pub address: Instance,
+    /// The provider configuration, which has no key.
     pub provider: Arc<ProviderAddress>,
+    /// Set if that configuration has `for_each`.
+    pub provider_key: Option<ProviderKey<'a>>,
     pub subject: CallSubject,
     /// The position of the module's `provider_meta` block, if the provider takes no such block.
     pub unsupported_meta: Option<Span>,
@@ -112,13 +121,23 @@ pub struct DeclaredResource<'a> {
     pub dependencies: Arc<[Text]>,
     /// The dependencies as a plan counts them, which includes what `import` blocks refer to.
     pub dependencies_with_imports: Arc<[Text]>,
-    /// For a data source, the resources whose pending changes defer its read to the apply.
+    /// For a data source or an ephemeral resource, the resources whose pending changes defer its read to the apply.
     pub awaited: Vec<VertexId>,
 }
 
 impl DeclaredResource<'_> {
+    pub fn is_ephemeral(&self) -> bool {
+        self.address.resource.mode == Mode::Ephemeral
+    }
+
     pub fn is_managed(&self) -> bool {
         self.address.resource.mode == Mode::Managed
+    }
+
+    /// Whether `address` is the block's provider configuration, or an instance of that.
+    pub fn uses(&self, address: &ProviderAddress) -> bool {
+        let ProviderAddress { module, source, alias, .. } = &*self.provider;
+        (module, source, alias) == (&address.module, &address.source, &address.alias)
     }
 
     pub fn has_create_before_destroy(&self) -> bool {
@@ -186,7 +205,7 @@ impl<'a> DependencyGraph<'a> {
             VertexKind::Local(local) => format!("local.{}", local.name),
             VertexKind::Output(output) => format!("output.{}", output.name),
             VertexKind::Check(check) => format!("check.{}", check.name),
-            VertexKind::Provider(address, _) => {
+            VertexKind::Provider(address, ..) => {
                 ProviderAddress { module: Vec::new(), ..(**address).clone() }.to_string()
             }
             VertexKind::Resource(declared) => declared.block.name.to_string(),

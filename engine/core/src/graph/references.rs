@@ -45,7 +45,7 @@ pub fn connect(
             .keys()
             .filter_map(|name| binding::bind(graph.tree, module_index, name).ok());
         for address in Vec::from_iter(bound) {
-            graph.provider(address);
+            graph.provider(&address);
         }
     }
     let mut finder = EdgeFinder {
@@ -112,9 +112,11 @@ impl EdgeFinder<'_> {
                 self.module_index = caller;
                 self.exprs(call.repetition.expression().map(|expr| &**expr), EdgeKind::Reference);
                 self.exprs(&call.depends_on, EdgeKind::DependsOn);
+                let keys = call.providers.iter().flatten().filter_map(|(_, _, key)| key.as_ref());
+                self.exprs(keys, EdgeKind::Reference);
             }
             (VertexKind::Start | VertexKind::End | VertexKind::Orphan(_), _)
-            | (VertexKind::Provider(_, None), _) => {}
+            | (VertexKind::Provider(_, None, _), _) => {}
             (VertexKind::Variable(variable), _) => {
                 self.conditions(&variable.validations);
                 let Some((caller, given)) =
@@ -149,7 +151,7 @@ impl EdgeFinder<'_> {
                 });
                 self.needs.extend(own.map(|data| (id, Edge::new(data, EdgeKind::Reference))));
             }
-            (VertexKind::Provider(address, Some(block)), _) => {
+            (VertexKind::Provider(address, Some(block), _), _) => {
                 match self.project.providers.provider_schema(&address.source) {
                     Ok(provider_schema) => self.body(&provider_schema.own.block, &block.body),
                     Err(error) => self.errors.push(error.at(block.span)),
@@ -166,6 +168,8 @@ impl EdgeFinder<'_> {
         self.body(&declared.subject.resource_type.block, &block.body);
         self.exprs(block.repetition.expression().map(|expr| &**expr), EdgeKind::Reference);
         self.exprs(&block.depends_on, EdgeKind::DependsOn);
+        self.exprs(&block.provider_key, EdgeKind::Reference);
+        self.exprs(lifecycle.prevent_destroy.as_deref(), EdgeKind::PreventDestroy);
         if self.needs[first..].iter().any(|(from, need)| need.on == *from) {
             let detail = format!("{} cannot refer to itself.", block.name);
             self.errors.push(Diagnostic::error("Self-referential block", detail).at(block.span));
@@ -206,8 +210,9 @@ impl EdgeFinder<'_> {
         }
         self.from = declared.id;
         self.module_index = 0;
-        let mut exprs =
-            Vec::from_iter([&import.id].into_iter().chain(&import.for_each).map(|expr| &**expr));
+        let mut exprs = Vec::from_iter(
+            [&import.object].into_iter().chain(&import.for_each).map(|expr| &**expr),
+        );
         import.to.visit_children(&mut |key| exprs.push(key));
         self.exprs(exprs, EdgeKind::Import);
     }
@@ -257,7 +262,7 @@ impl EdgeFinder<'_> {
         }
         let configured = |id: &&VertexId| {
             **id != self.from
-                && matches!(self.graph.vertices[**id].node, VertexKind::Provider(_, Some(_)))
+                && matches!(self.graph.vertices[**id].node, VertexKind::Provider(_, Some(_), _))
         };
         Ok(self
             .graph

@@ -1,19 +1,24 @@
 //! The provider calls that need no planning: validate, upgrade, refresh, import and read.
 
-use sluice_engine_provider::{MoveSource, StoredAttributes};
+use sluice_engine_eval::Diagnostics;
+use sluice_engine_module::address::Mode;
+use sluice_engine_provider::{ImportTarget, MoveSource, ProviderObject, StoredAttributes};
 use sluice_engine_state::{Attributes, StateObject};
 use sluice_engine_value::{Marks, Value};
 
 use super::InstanceOp;
-use crate::EngineResult;
-use crate::object::{InstanceObject, label, with_marks, without_unknown_attributes};
+use crate::{Activity, EngineResult, ProgressEvent};
+use crate::object::{InstanceObject, with_marks, without_unknown_attributes};
 
 impl<'a> InstanceOp<'a> {
     pub fn validate(&self, config: &Value) -> EngineResult {
         crate::secret_log::log_marked(&self.resource_type().block.mark(config));
         let schema = &self.resource_type().block;
-        if let Some(path) =
-            config.paths_marked(Marks::EPHEMERAL).iter().find(|path| !schema.is_write_only(path))
+        if self.resource_type().mode != Some(Mode::Ephemeral)
+            && let Some(path) = config
+                .paths_marked(Marks::EPHEMERAL)
+                .iter()
+                .find(|path| !schema.is_write_only(path))
         {
             return Err(self
                 .error(
@@ -60,15 +65,7 @@ impl<'a> InstanceOp<'a> {
                 })
                 .map(|moved| (moved.value, moved.private))?
             }
-            None if version > resource_type.version => {
-                let detail = format!(
-                    "A newer {} stored it. Use that version, or a later one.",
-                    self.address.source
-                );
-                return Err(self
-                    .error("Resource instance managed by newer provider version", detail)
-                    .into());
-            }
+            None if version > resource_type.version => return Err(self.newer_provider_error()),
             None => (
                 self.call_provider(|provider, reported| {
                     provider.upgrade(resource_type, version, stored, reported)
@@ -76,12 +73,19 @@ impl<'a> InstanceOp<'a> {
                 record.private.clone(),
             ),
         };
-        let identity = record.identity.clone().filter(|_| previous.is_none());
+        let identity =
+            self.upgrade_identity(&record.identity.clone().filter(|_| previous.is_none()))?;
         Ok(InstanceObject {
             private,
             identity,
             ..InstanceObject::of(record, with_marks(&value, record, resource_type))
         })
+    }
+
+    pub(super) fn newer_provider_error(&self) -> Diagnostics {
+        let detail =
+            format!("A newer {} stored it. Use that version, or a later one.", self.address.source);
+        self.error("Resource instance managed by newer provider version", detail).into()
     }
 
     fn check_storable(&self, value: &Value) -> EngineResult {
@@ -102,10 +106,11 @@ impl<'a> InstanceOp<'a> {
 
     /// Reads the object's current value from the provider. Returns `None` if it no longer exists.
     pub fn refresh(&self, object: &InstanceObject) -> EngineResult<Option<InstanceObject>> {
-        self.report_progress(&format!("Refreshing state...{}", label(&object.value)));
-        let bare = sluice_engine_provider::ProviderObject {
+        self.report(ProgressEvent::RefreshStart, Some(&object.value));
+        let bare = ProviderObject {
             value: object.value.unmarked_deep(),
             private: object.private.clone(),
+            identity: self.identity_of(object),
         };
         let read =
             self.call_provider(|provider, reported| provider.read(&self.subject, &bare, reported))?;
@@ -114,30 +119,36 @@ impl<'a> InstanceOp<'a> {
         let value = schema
             .with_empty_blocks(&read.value)
             .marked_at(&object.value.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE);
+        let value = schema.mark(&value);
+        self.report(ProgressEvent::RefreshComplete, Some(&value));
         Ok((!value.is_null()).then(|| InstanceObject {
-            value: schema.mark(&value),
+            value,
             private: read.private,
+            identity: self.identity_to_store(read.identity.as_ref(), &object.identity),
             ..object.clone()
         }))
     }
 
-    pub fn import(&self, id: &str) -> EngineResult<InstanceObject> {
-        self.report_progress(&format!("Preparing import... [id={}]", id.escape_debug()));
+    pub fn import(&self, target: &ImportTarget) -> EngineResult<InstanceObject> {
+        self.report(ProgressEvent::Note(&format!("Preparing import... [{target}]")), None);
         let mut found = self.call_provider(|provider, reported| {
-            provider.import(self.resource_type(), id, reported)
+            provider.import(self.resource_type(), target, reported)
         })?;
         found.retain(|object| !object.value.is_null());
         if found.len() > 1 {
             return Err(self
-                .error("Cannot import", format!("The id {id:?} stands for several objects."))
+                .error("Cannot import", format!("Several objects have {target}."))
                 .into());
         }
         let object = found
             .pop()
-            .map(|imported| self.refresh(&InstanceObject::new(imported.value, imported.private)))
+            .map(|ProviderObject { value, private, identity }| {
+                let identity = self.identity_to_store(identity.as_ref(), &None);
+                self.refresh(&InstanceObject { identity, ..InstanceObject::new(value, private) })
+            })
             .transpose()?;
         let detail = format!(
-            "The provider finds no object with the id {id:?}. Check the id, and the provider's \
+            "The provider finds no object with {target}. Check that, and the provider's \
              account and region."
         );
         Ok(object
@@ -148,28 +159,19 @@ impl<'a> InstanceOp<'a> {
     /// Reads a data source. The result has the marks of `config`, and not those of the schema.
     pub fn read_data(&self, config: &Value) -> EngineResult<InstanceObject> {
         self.validate(config)?;
-        self.report_progress("Reading...");
         let read = || {
-            self.call_provider(|provider, reported| {
+            let value = self.call_provider(|provider, reported| {
                 provider.read_data(&self.subject, &config.unmarked_deep(), reported)
-            })
+            })?;
+            if value.is_null() {
+                let why = sluice_engine_value::Error::new("the data source has no value");
+                return Err(self.provider_bug("Provider produced null object", &why).into());
+            }
+            self.check_storable(&value)?;
+            Ok(value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE))
         };
-        let (value, time) = self.control.timed(self.object_address.to_string(), "reading", read);
-        let value = value?;
-        if value.is_null() {
-            return Err(self
-                .provider_bug(
-                    "Provider produced null object",
-                    &sluice_engine_value::Error::new("the data source has no value"),
-                )
-                .into());
-        }
-        self.check_storable(&value)?;
-        let value = value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE);
-        self.report_progress(&format!(
-            "Read complete after {time}{}",
-            label(&self.resource_type().block.mark(&value))
-        ));
+        let shown = |value: &Value| Some(self.resource_type().block.mark(value));
+        let value = self.control.perform(&self.object_address, Activity::Read, None, read, shown)?;
         Ok(InstanceObject::new(value, Vec::new()))
     }
 }

@@ -1,15 +1,15 @@
 //! Calling a provider about one resource instance.
 
 mod calls;
+mod identity;
 mod plan_change;
 
 use std::sync::Arc;
 
 pub use plan_change::ForcedReplacement;
-use sluice_engine_module::Resource;
+use sluice_engine_module::{Removed, Resource};
 use sluice_engine_provider::{
-    CallSubject, ChangeRequest, IdentitySchema, Provider, ProviderDiagnostic, ProviderDiagnostics,
-    ResourceType,
+    CallSubject, ChangeRequest, Provider, ProviderDiagnostic, ProviderDiagnostics, ResourceType,
 };
 use sluice_engine_schema::BlockSchema;
 use sluice_engine_state::{ObjectAddress, ProviderAddress, StateObject};
@@ -19,7 +19,7 @@ use sluice_engine_value::Value;
 use crate::graph::DeclaredResource;
 use crate::object::{InstanceObject, stored_value};
 use crate::walk::WalkContext;
-use crate::{ChangeAction, EngineResult, OperationControl, ResourceChange};
+use crate::{ChangeAction, EngineResult, OperationControl, ProgressEvent, ResourceChange};
 
 /// An operation on one resource instance, with the provider and the schema that it needs.
 #[derive(Clone)]
@@ -52,36 +52,36 @@ pub fn report_diagnostics(
 }
 
 impl<'a> InstanceOp<'a> {
+    /// An operation on an instance of `declared`, with the provider instance at `address`.
     pub fn declared(
         context: &WalkContext<'a>,
         declared: &DeclaredResource<'a>,
+        address: &Arc<ProviderAddress>,
         object_address: ObjectAddress,
     ) -> EngineResult<Self> {
         let mut subject = declared.subject.clone();
         if declared.provider.source.is_built_in() {
             subject.meta = Some(crate::builtin::remote_state_name(&object_address.instance));
         }
-        let address = declared.provider.clone();
-        let provider = context.pool.get(&declared.provider)?;
+        let provider = context.pool.get(address)?;
         Ok(Self {
             control: context.control,
             object_address,
             block: Some(declared.block),
-            address,
+            address: address.clone(),
             subject,
             provider,
         })
     }
 
-    /// An operation on a stored object, which may be an orphan. An orphan uses the provider at
-    /// `address`.
+    /// An operation on a stored object, which may be an orphan.
     pub fn stored(
         context: &WalkContext<'a>,
         address: &Arc<ProviderAddress>,
         object_address: ObjectAddress,
     ) -> EngineResult<Self> {
         if let Some(declared) = context.graph.declared(&object_address.instance) {
-            return Self::declared(context, declared, object_address);
+            return Self::declared(context, declared, address, object_address);
         }
         let resource_type = context
             .project
@@ -103,12 +103,13 @@ impl<'a> InstanceOp<'a> {
         &self.subject.resource_type
     }
 
-    pub fn identity_schema(&self) -> Option<IdentitySchema> {
-        self.provider.identity_schema(self.resource_type())
+    /// Whether the resource block has `destroy = false`.
+    pub fn has_skip_destroy(&self) -> bool {
+        self.block.is_some_and(|block| block.lifecycle.skip_destroy)
     }
 
-    pub fn report_progress(&self, message: &str) {
-        self.control.report_progress(&format!("{}: {message}", self.object_address));
+    pub fn report(&self, event: ProgressEvent, object: Option<&Value>) {
+        self.control.report(&self.object_address, event, object);
     }
 
     pub fn error(&self, summary: &str, detail: impl Into<String>) -> Diagnostic {
@@ -116,6 +117,11 @@ impl<'a> InstanceOp<'a> {
         error.span = self.block.map(|block| block.span);
         error.address = Some(self.object_address.to_string());
         error
+    }
+
+    pub fn unknown_config_error(&self) -> Vec<Diagnostic> {
+        let detail = "Something that it refers to was not applied. Plan again.";
+        self.error("Configuration contains unknown value", detail).into()
     }
 
     /// An error that says that the provider has broken the protocol.
@@ -149,7 +155,7 @@ impl<'a> InstanceOp<'a> {
         )
     }
 
-    fn call_provider<T>(
+    pub fn call_provider<T>(
         &self,
         call: impl FnOnce(&dyn Provider, &mut ProviderDiagnostics) -> Option<T>,
     ) -> EngineResult<T> {
@@ -172,6 +178,8 @@ impl<'a> InstanceOp<'a> {
             replace_paths: Vec::new(),
             private: Vec::new(),
             importing: None,
+            before_identity: None,
+            after_identity: None,
         }
     }
 
@@ -188,15 +196,16 @@ impl<'a> InstanceOp<'a> {
     }
 
     pub fn plan_delete(&self, object: &InstanceObject) -> EngineResult<ResourceChange> {
-        if self.block.is_some_and(|block| block.lifecycle.prevent_destroy)
-            && self.object_address.deposed.is_none()
-        {
-            return Err(self.prevent_destroy_error());
-        }
         let prior = object.value.unmarked_deep();
         let null = self.resource_type().block.null();
-        let request =
-            ChangeRequest { prior: &prior, next: &null, config: &null, private: &object.private };
+        let before_identity = self.identity_of(object);
+        let request = ChangeRequest {
+            prior: &prior,
+            next: &null,
+            config: &null,
+            private: &object.private,
+            identity: before_identity.as_ref(),
+        };
         let planned = self
             .call_provider(|provider, reported| provider.plan(&self.subject, request, reported))?
             .object;
@@ -210,13 +219,32 @@ impl<'a> InstanceOp<'a> {
         }
         Ok(ResourceChange {
             private: planned.private,
+            before_identity,
+            after_identity: planned.identity,
             ..self.change(ChangeAction::Delete, object.value.clone(), null)
         })
     }
 
-    pub fn prevent_destroy_error(&self) -> Vec<Diagnostic> {
-        let detail = "It has prevent_destroy, and the plan would destroy it. Take that off, or \
-            leave it out with -target.";
-        self.error("Instance cannot be destroyed", detail).into()
+    /// Plans to delete the object, or to forget it if its resource has or had `destroy = false`. A
+    /// `removed` block has the last word.
+    pub fn plan_removal(
+        &self,
+        object: &InstanceObject,
+        removed: Option<&Removed>,
+    ) -> EngineResult<ResourceChange> {
+        let reason = if self.has_skip_destroy() {
+            Some("forgot_because_lifecycle_destroy_in_config")
+        } else {
+            object.skip_destroy.then_some("forgot_because_lifecycle_destroy_in_state")
+        };
+        if removed.map_or(reason.is_none(), |removed| removed.destroys) {
+            return self.plan_delete(object);
+        }
+        let null = self.resource_type().block.null();
+        Ok(ResourceChange {
+            reason,
+            before_identity: self.identity_of(object),
+            ..self.change(ChangeAction::Forget, object.value.clone(), null)
+        })
     }
 }

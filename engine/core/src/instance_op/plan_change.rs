@@ -41,10 +41,12 @@ impl InstanceOp<'_> {
         let wanted = self.apply_ignore_changes(&prior, config, |prior| schema.as_config(prior));
         let bare_prior = prior.unmarked_deep();
         let sensitive = wanted.paths_marked(Marks::SENSITIVE);
+        let before_identity = object.and_then(|object| self.identity_of(object));
         let mut planned = self.plan(
             &bare_prior,
             &wanted.unmarked_deep(),
             untainted.map_or(&[], |object| &object.private),
+            untainted.and(before_identity.as_ref()),
         )?;
         if planned.is_legacy {
             planned.object.value =
@@ -61,7 +63,7 @@ impl InstanceOp<'_> {
         let is_replanned = untainted.is_some() && reason.is_some();
         if is_replanned {
             planned =
-                self.plan(&schema.null(), &config.unmarked_deep(), &planned.object.private)?;
+                self.plan(&schema.null(), &config.unmarked_deep(), &planned.object.private, None)?;
         }
         let after = planned.object.value.marked_at(&sensitive, Marks::SENSITIVE);
         let after = if is_replanned { after } else { schema.mark(&after) };
@@ -71,6 +73,7 @@ impl InstanceOp<'_> {
         };
         let action = match (object, reason) {
             (None, _) => ChangeAction::Create,
+            (_, Some(_)) if self.has_skip_destroy() => ChangeAction::ForgetThenCreate,
             (_, Some(_)) if has_create_before_destroy => ChangeAction::CreateThenDelete,
             (_, Some(_)) => ChangeAction::DeleteThenCreate,
             _ if is_same() => ChangeAction::NoOp,
@@ -81,6 +84,8 @@ impl InstanceOp<'_> {
             reason,
             replace_paths,
             private: planned.object.private,
+            before_identity,
+            after_identity: planned.object.identity,
             ..self.change(action, before, after)
         })
     }
@@ -101,10 +106,21 @@ impl InstanceOp<'_> {
         }
     }
 
-    fn plan(&self, prior: &Value, config: &Value, private: &[u8]) -> EngineResult<Planned> {
+    fn plan(
+        &self,
+        prior: &Value,
+        config: &Value,
+        private: &[u8],
+        identity: Option<&Value>,
+    ) -> EngineResult<Planned> {
         let schema = &self.resource_type().block;
-        let request =
-            ChangeRequest { prior, next: &schema.propose(prior, config), config, private };
+        let request = ChangeRequest {
+            prior,
+            next: &schema.propose(prior, config),
+            config,
+            private,
+            identity,
+        };
         let planned = self
             .call_provider(|provider, reported| provider.plan(&self.subject, request, reported))?;
         let value = &planned.object.value;

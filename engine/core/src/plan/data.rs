@@ -1,6 +1,7 @@
-//! Reading a data source in a plan, or deferring the read to the apply.
+//! Reading a data source or opening an ephemeral resource in a plan, or deferring that to the apply.
 
 use sluice_engine_module::address::Instance;
+use sluice_engine_schema::BlockSchema;
 use sluice_engine_value::{Marks, Value};
 
 use super::Planner;
@@ -9,18 +10,47 @@ use crate::graph::DeclaredResource;
 use crate::instance_op::InstanceOp;
 use crate::object::InstanceObject;
 use crate::walk::EvalScope;
-use crate::{ChangeAction, EngineResult, PlanMode, ResourceChange, locked};
+use crate::{ChangeAction, EngineResult, PlanMode, ProgressEvent, ResourceChange, locked};
 
 const FOR_CHECK: &str = "read_because_check_nested";
 
+/// The configured arguments, with all else unknown.
+fn deferred_value(schema: &BlockSchema, config: &Value) -> Value {
+    let proposal = schema.propose(&Value::unknown(schema.ty.clone()), &config.unmarked_deep());
+    proposal.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE)
+}
+
 impl Planner<'_> {
+    pub(super) fn ephemeral(
+        &self,
+        declared: &DeclaredResource,
+        scope: EvalScope,
+        instance: &Instance,
+    ) -> EngineResult {
+        let schema = &declared.subject.resource_type.block;
+        scope.check_preconditions(declared, instance)?;
+        let config = schema.decode(&declared.block.body, &scope)?;
+        if !config.is_wholly_known() || self.must_wait(declared, instance) {
+            let deferred = ProgressEvent::Note("Deferred to the apply");
+self.walk.control.report(&instance.clone().into(), deferred, None);
+            return scope.finish_instance(declared, instance, &deferred_value(schema, &config));
+        }
+        locked(&self.draft).validated.insert(declared.id);
+        scope.open_ephemeral(declared, instance, &config)
+    }
+
     pub(super) fn data(
         &self,
         declared: &DeclaredResource,
         scope: EvalScope,
         instance: &Instance,
     ) -> EngineResult {
-        let op = InstanceOp::declared(self.walk, declared, instance.clone().into())?;
+        let op = InstanceOp::declared(
+            self.walk,
+            declared,
+            &scope.provider_of(declared)?,
+            instance.clone().into(),
+        )?;
         let schema = &declared.subject.resource_type.block;
         scope.check_preconditions(declared, instance)?;
         let config = schema.decode(&declared.block.body, &scope)?;
@@ -39,11 +69,10 @@ impl Planner<'_> {
                 read => object = read?,
             }
         }
-        let value = object.as_ref().map(|object| object.value.clone()).unwrap_or_else(|| {
-            let proposal =
-                schema.propose(&Value::unknown(schema.ty.clone()), &config.unmarked_deep());
-            proposal.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE)
-        });
+        let value = object
+            .as_ref()
+            .map(|object| object.value.clone())
+            .unwrap_or_else(|| deferred_value(schema, &config));
         let object = object.or_else(|| {
             (reason == Some(FOR_CHECK)).then(|| InstanceObject::new(value.clone(), Vec::new()))
         });
@@ -79,7 +108,7 @@ impl Planner<'_> {
         Ok(object)
     }
 
-    /// Whether a dependency of the data source has a pending change. Changes in another instance of
+    /// Whether a dependency of the block has a pending change. Changes in another instance of
     /// the same module do not count.
     fn must_wait(&self, declared: &DeclaredResource, instance: &Instance) -> bool {
         let draft = locked(&self.draft);

@@ -7,6 +7,7 @@ use sluice_engine_module::address::Mode;
 use sluice_engine_state::{ObjectAddress, State};
 
 use super::{PlanDraft, Planner, provider_of};
+use crate::graph::EdgeKind;
 use crate::graph::targets::Targets;
 use crate::graph::topology::closure;
 use crate::instance_op::InstanceOp;
@@ -16,6 +17,9 @@ use crate::{ChangeAction, EngineResult, locked};
 /// The targets, and all objects that depend on them. As in OpenTofu, a deposed object is destroyed
 /// only if it is a target itself, and its dependents are left alone.
 fn to_destroy<'s>(state: &'s State, targets: &Targets) -> Vec<&'s ObjectAddress> {
+    if !targets.excluded.is_empty() {
+        return not_needed_by_excluded(state, targets);
+    }
     let (mut to_destroy, mut rest): (Vec<_>, Vec<_>) =
         state.objects.keys().partition(|object_address| targets.include(&object_address.instance));
     rest.retain(|object_address| object_address.deposed.is_none());
@@ -38,6 +42,19 @@ fn to_destroy<'s>(state: &'s State, targets: &Targets) -> Vec<&'s ObjectAddress>
     to_destroy
 }
 
+/// All objects but the excluded ones, and those that they depend on.
+fn not_needed_by_excluded<'s>(state: &'s State, targets: &Targets) -> Vec<&'s ObjectAddress> {
+    let (mut kept, mut rest): (Vec<_>, Vec<_>) =
+        state.objects.keys().partition(|object_address| !targets.include(&object_address.instance));
+    while !kept.is_empty() {
+        let needed = kept.iter().flat_map(|it| state.objects[*it].dependencies.iter());
+        let needed = HashSet::<&str>::from_iter(needed.map(|name| &**name));
+        kept =
+            rest.extract_if(.., |it| needed.contains(&*it.instance.block().to_string())).collect();
+    }
+    rest
+}
+
 impl Planner<'_> {
     /// Plans the deletions. The draft's state holds only the objects that had to be upgraded here,
     /// because no refresh reached them.
@@ -47,10 +64,14 @@ impl Planner<'_> {
         let draft = Mutex::new(PlanDraft::default());
         let mut needs = graph.edges();
         let mut objects = Vec::new();
-        for object_address in to_destroy(state, &Targets(&self.options.targets)) {
+        for object_address in to_destroy(state, &self.options.targets) {
             let (provider, id) =
                 provider_of(&context, object_address, &state.objects[object_address])?;
-            needs.push(vec![id]);
+            let declared =
+                graph.declared(&object_address.instance).map(|it| &graph.vertices[it.id]);
+            let guards = declared.iter().flat_map(|vertex| &vertex.needs);
+            let guards = guards.filter(|need| need.cause == EdgeKind::PreventDestroy);
+            needs.push(guards.map(|need| need.on).chain([id]).collect());
             objects.push((object_address, provider));
         }
         let roots = graph.vertices.len()..needs.len();
@@ -77,11 +98,12 @@ impl Planner<'_> {
                     let object = op.upgrade(record, self.previous_type(object_address))?;
                     let upgraded = op.record(&object)?;
                     locked(&draft).state.objects.insert(op.object_address.clone(), upgraded);
-                    op.plan_delete(&object)?
+                    op.plan_removal(&object, None)?
                 }
-                Mode::Managed => op.plan_delete(&op.decode(record)?)?,
+                Mode::Managed => op.plan_removal(&op.decode(record)?, None)?,
                 _ => op.change(ChangeAction::Delete, null.clone(), null),
             };
+            walk.check_prevent_destroy(&op, change.action)?;
             locked(&draft).changes.insert(op.object_address, change);
             Ok(())
         };

@@ -9,7 +9,6 @@ use sluice_engine_state::{ObjectAddress, ProviderAddress};
 
 use super::reads::EarlyReaders;
 use super::{PlanInputs, provider_of};
-use crate::graph::targets::Targets;
 use crate::graph::{DeclaredResource, VertexId};
 use crate::instance_op::InstanceOp;
 
@@ -27,10 +26,12 @@ fn follows_a_program(declared: &DeclaredResource) -> bool {
 
 impl<'a> PlanInputs<'a> {
     pub(super) fn early_refreshes(&self) -> Vec<EarlyRefresh<'a>> {
-        if self.options.skips_refresh || self.options.is_parallelism_a_cap {
+        // What depends on an excluded resource is not refreshed either, and only the walk tells that.
+        let has_excludes = !self.options.targets.excluded.is_empty();
+        if self.options.skips_refresh || self.options.is_parallelism_a_cap || has_excludes {
             return Vec::new();
         }
-        let (graph, targets) = (self.context.graph, Targets(&self.options.targets));
+        let (graph, targets) = (self.context.graph, &self.options.targets);
         let mut by_provider = BTreeMap::new();
         for (object_address, record) in &self.old.objects {
             let instance = &object_address.instance;

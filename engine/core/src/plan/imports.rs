@@ -5,73 +5,61 @@ use std::collections::{HashMap, HashSet};
 use sluice_engine_eval::evaluate;
 use sluice_engine_module::Import;
 use sluice_engine_module::address::{Address, Instance, Key};
+use sluice_engine_provider::{ImportTarget, ResourceType};
+use sluice_engine_schema::Field;
 use sluice_engine_syntax::{Diagnostic, Expr};
 use sluice_engine_value::convert::convert;
-use sluice_engine_value::{Marks, Type};
+use sluice_engine_value::{Marks, Type, Value};
 
-use super::Planner;
+use super::{ImportSource, Planner};
 use crate::graph::DeclaredResource;
 use crate::object::InstanceObject;
-use crate::walk::{EvalScope, RepetitionData, for_each};
+use crate::repetition::{RepetitionData, for_each};
+use crate::walk::EvalScope;
 use crate::{EngineResult, PlanMode};
 
 fn invalid(expr: &Expr, detail: impl Into<String>) -> Diagnostic {
     Diagnostic::error("Invalid import", detail).at(expr.span)
 }
 
-fn resolve(import: &Import, scope: EvalScope) -> EngineResult<(Instance, String)> {
-    let id = convert(&evaluate(&import.id, &scope)?, &Type::String)
-        .ok()
-        .filter(|id| id.marks().is_empty());
+fn id_of(expr: &Expr, value: &Value) -> Result<String, Diagnostic> {
+    let id = convert(value, &Type::String).ok().filter(|id| id.marks().is_empty());
     let id = id.and_then(|id| id.as_str().filter(|text| !text.is_empty()).map(str::to_owned));
-    let id = id.ok_or_else(|| {
-        invalid(
-            &import.id,
-            "The id must be text that the plan knows, and neither empty nor sensitive.",
-        )
-    })?;
-    let address = Address::parse_with(&import.to, &mut |expr| {
-        let key = evaluate(expr, &scope).map_err(|mut errors| errors.swap_remove(0))?;
-        Key::of(&key).filter(|_| key.marks().is_empty()).ok_or_else(|| {
-            invalid(
-                expr,
-                "A key must be a string or a whole number that the plan knows, and not sensitive.",
-            )
-        })
-    })?;
-    Ok((address.into_instance().expect("only a resource can be a target"), id))
+    id.ok_or_else(|| {
+        invalid(expr, "The id must be text that the plan knows, and neither empty nor sensitive.")
+    })
 }
 
-impl Planner<'_> {
-    /// Marks an imported object as sensitive wherever its configuration is. Otherwise the plan
-    /// would show those values, and would update the object only to change its marks.
-    pub(super) fn with_config_marks(
-        &self,
-        object: InstanceObject,
-        declared: &DeclaredResource,
-        scope: EvalScope,
-    ) -> EngineResult<InstanceObject> {
-        let any = RepetitionData::any(&declared.block.repetition);
-        let schema = &declared.subject.resource_type.block;
-        let sensitive = match schema.decode(&declared.block.body, &scope.of(&any)) {
-            Ok(config) => config.paths_marked(Marks::SENSITIVE),
-            // The `import` command accepts an incomplete resource block.
-            Err(_) if self.options.import.is_some() => Vec::new(),
-            Err(errors) => return Err(errors),
-        };
-        Ok(InstanceObject { value: object.value.marked_at(&sensitive, Marks::SENSITIVE), ..object })
+fn identity_of(
+    expr: &Expr,
+    value: &Value,
+    resource_type: &ResourceType,
+) -> Result<Value, Diagnostic> {
+    let kind = &resource_type.name;
+    let no_identity =
+        || invalid(expr, format!("{kind} has no resource identity. Import it by id."));
+    let schema = &resource_type.identity.as_ref().ok_or_else(no_identity)?.block;
+    if !value.ty().is_mapping()
+        || value.is_null()
+        || !value.is_wholly_known()
+        || !value.deep_marks().is_empty()
+    {
+        return Err(invalid(
+            expr,
+            "The identity must be an object that the plan knows, and not sensitive.",
+        ));
     }
-
-    /// The import id of each instance of this block that is to be imported.
-    pub(super) fn imports(
-        &self,
-        declared: &DeclaredResource,
-        present: &HashSet<Instance>,
-    ) -> EngineResult<HashMap<Instance, String>> {
-        let mut ids = HashMap::from_iter(self.options.import.clone());
-        let (PlanMode::Normal, Some(root)) = (self.options.mode, self.walk.frames(0).next()) else {
-            return Ok(ids);
-        };
+    let attribute = |field: &Field| {
+        let name = &field.name;
+        let mut targets = HashMap::new();
+        match &self.options.import {
+            Some(ImportSource::Command(instance, id)) => {
+                return Ok([(instance.clone(), ImportTarget::Id(id.clone()))].into());
+            }
+            None if self.options.mode != PlanMode::Normal => return Ok(targets),
+            _ => {}
+        }
+        let Some(root) = self.walk.frames(0).next() else { return Ok(targets) };
         let is_own = |import: &&Import| {
             import.resource.modules == declared.address.module
                 && import.resource.contains(&declared.address)
@@ -84,7 +72,8 @@ impl Planner<'_> {
                 None => vec![RepetitionData::default()],
             };
             for key_data in &members {
-                let (instance, id) = resolve(import, self.walk.scope(root).of(key_data))?;
+                let (instance, target) =
+                    resolve(import, declared, self.walk.scope(root).of(key_data))?;
                 if !present.contains(&instance) {
                     return Err(invalid(
                         &import.to,
@@ -94,13 +83,13 @@ impl Planner<'_> {
                     )
                     .into());
                 }
-                if ids.insert(instance.clone(), id).is_some() {
+                if targets.insert(instance.clone(), target).is_some() {
                     return Err(
                         invalid(&import.to, format!("{instance} is imported twice.")).into()
                     );
                 }
             }
         }
-        Ok(ids)
+        Ok(targets)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use sluice_engine_eval::evaluate;
 use sluice_engine_module::address::{Instance, Key};
 use sluice_engine_module::reference::Reference;
+use sluice_engine_provider::ImportTarget;
 use sluice_engine_state::ObjectAddress;
 use sluice_engine_syntax::{Diagnostic, Expr, ExprKind, StepKind};
 use sluice_engine_value::{Type, Value, convert::convert};
@@ -42,9 +43,12 @@ impl Planner<'_> {
             && kind.is_none()
             && (action != ChangeAction::NoOp || previous.is_some())
         {
-            locked(&self.draft)
-                .drift
-                .insert(object_address.clone(), op.change(action, old.value, after));
+            let change = ResourceChange {
+                before_identity: op.identity_of(&old),
+                after_identity: new.as_ref().and_then(|object| op.identity_of(object)),
+                ..op.change(action, old.value, after)
+            };
+            locked(&self.draft).drift.insert(object_address.clone(), change);
         }
         Ok(new)
     }
@@ -54,16 +58,21 @@ impl Planner<'_> {
         declared: &DeclaredResource,
         scope: EvalScope,
         instance: &Instance,
-        import: Option<String>,
+        import: Option<ImportTarget>,
     ) -> EngineResult {
-        let op = InstanceOp::declared(self.walk, declared, instance.clone().into())?;
+        let op = InstanceOp::declared(
+            self.walk,
+            declared,
+            &scope.provider_of(declared)?,
+            instance.clone().into(),
+        )?;
         if let Some(outcome) = self.skip_if_unchanged(&op, declared, scope) {
             return outcome;
         }
         let import = import.filter(|_| self.old.current(instance).is_none());
         let mut object = match import.clone() {
-            Some(id) => {
-                let imported = self.read(&op, Request::Import { id })?.current;
+            Some(target) => {
+                let imported = self.read(&op, Request::Import(target))?.current;
                 imported.map(|it| self.with_config_marks(it, declared, scope)).transpose()?
             }
             None => self.refresh_stored(&op)?,
@@ -76,6 +85,7 @@ impl Planner<'_> {
         let is_unchanged = change.as_ref().is_some_and(|it| it.action == ChangeAction::NoOp);
         if let Some(object) = &mut object {
             object.create_before_destroy = self.creates_before_destroy[declared.id];
+            object.skip_destroy = op.has_skip_destroy();
             let dependencies = match self.options.mode {
                 PlanMode::RefreshOnly => &declared.dependencies,
                 _ => &declared.dependencies_with_imports,
@@ -133,7 +143,6 @@ impl Planner<'_> {
         object: Option<&InstanceObject>,
     ) -> EngineResult<(ResourceChange, Value)> {
         let instance = &op.object_address.instance;
-        let lifecycle = &declared.block.lifecycle;
         let forced = self.forced_replacement(declared, scope, instance)?;
         scope.check_preconditions(declared, instance)?;
         let config = op.resource_type().block.decode(&declared.block.body, &scope)?;
@@ -141,11 +150,8 @@ impl Planner<'_> {
         locked(&self.draft).validated.insert(declared.id);
         let change =
             op.plan_change(&config, object, forced, self.creates_before_destroy[declared.id])?;
-        if lifecycle.prevent_destroy
-            && change.action.deletes()
-            && self.options.mode == PlanMode::Normal
-        {
-            return Err(op.prevent_destroy_error());
+        if self.options.mode == PlanMode::Normal {
+            self.walk.check_prevent_destroy(op, change.action)?;
         }
         // OpenTofu gives this reason for a creation too.
         if forced == Some(BY_TRIGGERS) {
@@ -154,7 +160,7 @@ impl Planner<'_> {
         Ok((change, config))
     }
 
-    /// Whether an item of `replace_triggered_by` is updated or replaced.
+    /// Whether an item of `replace_triggered_by` is created, updated or replaced.
     fn is_triggered(&self, trigger: &Expr, scope: EvalScope) -> EngineResult<bool> {
         let invalid = |detail: &str| {
             Diagnostic::error("Invalid replace_triggered_by reference", detail).at(trigger.span)
@@ -196,7 +202,8 @@ impl Planner<'_> {
             path.iter().try_fold(value.unmarked_deep(), |value, key| part(&value, key))
         };
         Ok(changes.any(|change| {
-            (change.action == ChangeAction::Update || change.action.replaces())
+            change.action.keeps_object()
+                && !matches!(change.action, ChangeAction::NoOp | ChangeAction::Read)
                 && (path.is_empty() || find(&change.before) != find(&change.after))
         }))
     }

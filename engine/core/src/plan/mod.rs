@@ -22,7 +22,7 @@ pub use orphans::removal_of;
 pub use outputs::store_outputs;
 pub use preview::{FEWEST_OBJECTS_FOR_PREVIEW, PreviewWatcher};
 pub use refreshed::refreshed_state;
-use sluice_engine_module::address::{Address, Instance};
+use sluice_engine_module::address::Instance;
 use sluice_engine_state::{ObjectAddress, ProviderAddress, State, StateObject};
 use sluice_engine_syntax::Diagnostic;
 
@@ -39,14 +39,21 @@ use crate::{
     EngineResult, LoadedProject, OperationControl, Plan, PlanMode, VariableValues, validate,
 };
 
+pub enum ImportSource {
+    /// The instance and the id that the `import` command was given.
+    Command(Instance, String),
+    Blocks,
+}
+
 #[derive(Default)]
 pub struct PlanOptions {
     pub mode: PlanMode,
     pub skips_refresh: bool,
-    pub targets: Vec<Address>,
+    pub targets: Targets,
     pub replace: Vec<Instance>,
-    /// The instance and the id that the `import` command was given. No moves are applied then.
-    pub import: Option<(Instance, String)>,
+    /// Set if the plan is made only to import its targets. No moves are applied then, and their
+    /// resource blocks may be incomplete.
+    pub import: Option<ImportSource>,
     /// Whether the user has set the parallelism, which then holds for reads too.
     pub is_parallelism_a_cap: bool,
 }
@@ -56,7 +63,7 @@ impl PlanOptions {
     pub fn is_complete(&self) -> bool {
         self.mode == PlanMode::Normal
             && !self.skips_refresh
-            && self.targets.is_empty()
+            && self.targets.is_whole()
             && self.import.is_none()
     }
 }
@@ -86,7 +93,7 @@ pub fn plan(
     let moves = moves::Moves::of(&project.tree)?;
     let (old, moved_from) = match options.import {
         Some(_) => (state, BTreeMap::new()),
-        None => moves.apply(state, &Targets(&options.targets), control)?,
+        None => moves.apply(state, &options.targets, control)?,
     };
     let graph = DependencyGraph::new(project, &old, &|_| true, &|warning| control.warn(warning))
         .map_err(|errors| validate::with_other_errors(errors, project, control))?;
@@ -106,7 +113,7 @@ pub fn plan(
         options,
         old: &old,
         moved_from: &moved_from,
-        roots: Targets(&options.targets).roots(&graph),
+        roots: options.targets.roots(&graph),
         reads: Reads::new(control.parallelism, most_reads),
     };
     let walk = context.new_walk(
@@ -114,17 +121,16 @@ pub fn plan(
         false,
     );
     let planner = Planner::new(&walk, &inputs, None);
-    let draft = inputs.walk_graph(&planner, watcher.filter(|it| inputs.wants_preview(*it)))?;
-    let plan = if options.mode == PlanMode::Destroy {
-        inputs.destroy_plan(&planner, draft)?
-    } else {
-        moves.check_sources(&walk, &draft.declared)?;
-        inputs.normal_plan(&walk, draft)
-    };
+    let draft = inputs.walk_graph(&planner, watcher.filter(|it| inputs.wants_preview(*it)));
+    let plan = draft.and_then(|draft| match options.mode {
+        PlanMode::Destroy => inputs.destroy_plan(&planner, draft),
+        _ => moves.check_sources(&walk, &draft.declared).map(|()| inputs.normal_plan(&walk, draft)),
+    });
+    let plan = pool.ephemerals.close_after(plan, control)?;
     crate::apply::check_order(&graph, &plan.changes, &plan.prior, options.mode)?;
-    if !options.targets.is_empty() && options.import.is_none() {
+    if !options.targets.is_whole() && options.import.is_none() {
         let detail = "The plan may lack changes that the configuration calls for. Plan again \
-            without -target afterwards.";
+            without -target or -exclude afterwards.";
         control.warn(Diagnostic::warning("Resource targeting is in effect", detail));
     }
     Ok(plan)
@@ -137,15 +143,20 @@ fn provider_of(
     object_address: &ObjectAddress,
     record: &StateObject,
 ) -> EngineResult<(Arc<ProviderAddress>, VertexId)> {
-    let address = match context.graph.declared(&object_address.instance) {
-        Some(declared) => (*declared.provider).clone(),
-        None => ProviderAddress {
-            source: context.project.providers.named(&record.provider.source),
-            ..(*record.provider).clone()
-        },
+    let declared = context.graph.declared(&object_address.instance);
+    let stored = || ProviderAddress {
+        source: context.project.providers.named(&record.provider.source),
+        ..(*record.provider).clone()
+    };
+    // With `for_each` on the provider, only the state tells the instance of an object that has left
+    // the configuration.
+    let address = match declared {
+        Some(declared) if declared.provider_key.is_none() => (*declared.provider).clone(),
+        _ => stored(),
     };
     let found =
         context.graph.providers.get_key_value(&address).map(|(address, id)| (address.clone(), *id));
+    let found = found.filter(|_| declared.is_none_or(|declared| declared.uses(&address)));
     let detail = || {
         format!(
             "{object_address} was made with {address}, which is gone. Bring that back until the \
@@ -170,8 +181,11 @@ impl PlanInputs<'_> {
         let total = self.objects_to_refresh();
         let report = || watcher.iter().for_each(|it| it.progress(self.reads.refreshed(), total));
         context.supervise_with(&wanted, report, || {
-            let mut configs = validate::evaluate(&context.new_walk(WalkOperation::Validate, false))
-                .map_err(|it| validate::with_other_errors(it, context.project, context.control))?;
+            let mut configs = match self.options.import {
+                Some(_) => BTreeMap::new(),
+                None => validate::evaluate(&context.new_walk(WalkOperation::Validate, false))
+                .map_err(|it| validate::with_other_errors(it, context.project, context.control))?,
+            };
             let draft = std::thread::scope(|scope| {
                 let providers = Vec::from_iter(early.iter().map(|early| early.provider_id));
                 let start_early = |index: usize| self.start_early(scope, &early[index]);
@@ -216,7 +230,7 @@ impl PlanInputs<'_> {
     fn normal_plan(&self, walk: &GraphWalk, mut draft: PlanDraft) -> Plan {
         store_known_outputs(walk, &mut draft.state);
         draft.state.checks = walk.checks.results(walk.graph);
-        let outputs = outputs::changes(walk, self.old, self.options.targets.is_empty());
+        let outputs = outputs::changes(walk, self.old, self.options.targets.is_whole());
         let relevant = relevance::find(walk, &draft.changes, &outputs);
         Plan { outputs, relevant, ..self.without_outputs(draft) }
     }

@@ -264,13 +264,15 @@ impl<'a> Moves<'a> {
             .filter(|(new, _)| new.resource.mode == Mode::Managed)
             .flat_map(|(new, old)| [new, old])
             .filter(|instance| !targets.include(instance));
-        let flags = String::from_iter(outside.map(|instance| format!("\n  -target='{instance}'")));
-        if !flags.is_empty() {
-            return Err(Diagnostic::error(
-                "Moved resource instances excluded by targeting",
-                format!("Plan without -target, or add:{flags}"),
-            )
-            .into());
+        let outside = Vec::from_iter(outside);
+        if !outside.is_empty() {
+            let (advice, flag) = match targets.excluded[..] {
+                [] => ("Plan without -target, or add:", "-target="),
+                _ => ("Plan without excluding these:", ""),
+            };
+            let list = String::from_iter(outside.iter().map(|it| format!("\n  {flag}'{it}'")));
+            let summary = "Moved resource instances excluded by targeting";
+            return Err(Diagnostic::error(summary, format!("{advice}{list}")).into());
         }
         let destinations =
             HashMap::<_, _>::from_iter(moved_from.iter().map(|(new, old)| (old, new)));

@@ -62,26 +62,19 @@ impl Planner<'_> {
         let Some(object) = object.filter(|_| self.options.mode != PlanMode::RefreshOnly) else {
             return Ok(());
         };
-        let change = match removal_of(self.walk.graph.tree, &object_address.instance) {
+        let change = if self.options.mode == PlanMode::Destroy {
             // The refresh before a destroy needs this change only so that data sources wait for it.
-            _ if self.options.mode == PlanMode::Destroy => {
-                op.change(ChangeAction::Delete, object.value, op.resource_type().block.null())
-            }
-            Some((_, removal)) if !removal.destroys => {
-                op.change(ChangeAction::Forget, object.value, op.resource_type().block.null())
-            }
-            _ => op.plan_delete(&object)?,
+            op.change(ChangeAction::Delete, object.value, op.resource_type().block.null())
+        } else {
+            let removed = removal_of(self.walk.graph.tree, &object_address.instance);
+            let change = op.plan_removal(&object, removed.map(|(_, removed)| removed))?;
+            self.walk.check_prevent_destroy(&op, change.action)?;
+            change
         };
-        self.add(
-            object_address.clone(),
-            ResourceChange {
-                reason: object_address
-                    .deposed
-                    .is_none()
-                    .then(|| self.deletion_reason(&object_address.instance)),
-                ..change
-            },
-        );
+        let is_current = object_address.deposed.is_none();
+        let reason =
+            change.reason.or(is_current.then(|| self.deletion_reason(&object_address.instance)));
+        self.add(object_address.clone(), ResourceChange { reason, ..change });
         Ok(())
     }
 

@@ -46,7 +46,7 @@ fn deletion((name, old): (&Text, &OutputValue)) -> (Text, OutputChange) {
 }
 
 pub fn deletions(old: &State, options: &PlanOptions) -> BTreeMap<Text, OutputChange> {
-    old.outputs.iter().filter(|_| options.targets.is_empty()).map(deletion).collect()
+    old.outputs.iter().filter(|_| options.targets.is_whole()).map(deletion).collect()
 }
 
 pub fn changes(walk: &GraphWalk, old: &State, is_whole: bool) -> BTreeMap<Text, OutputChange> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use sluice_engine_module::address::{Instance, ModulePath};
+use sluice_engine_module::address::{Instance, Mode, ModulePath};
 use sluice_engine_state::{ObjectAddress, State, StateObject};
 use sluice_engine_syntax::Diagnostic;
 
@@ -11,7 +11,6 @@ use super::PlanInputs;
 use super::preview::Preview;
 use super::reads::{Found, Request};
 use crate::graph::schedule::VertexJob;
-use crate::graph::targets::Targets;
 use crate::graph::topology::closure;
 use crate::graph::{DeclaredResource, VertexId};
 use crate::instance_op::InstanceOp;
@@ -108,11 +107,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Tells which instances of `block` the plan includes: those that a target names, or all of
-    /// them if no target names the block.
+    /// Tells which instances of `block` the plan includes: all of them, unless a target or an
+    /// exclusion names the block.
     fn wants(&self, block: &Instance) -> impl Fn(&Instance) -> bool {
-        let targets = Targets(&self.options.targets);
-        let is_narrowed = targets.name(block);
+        let targets = &self.options.targets;
+        let is_narrowed = targets.narrow(block);
         move |instance| !is_narrowed || targets.include(instance)
     }
 
@@ -121,7 +120,7 @@ impl<'a> Planner<'a> {
         let is_wanted = self.wants(block);
         let left = stored.filter(|object_address| match object_address.deposed {
             // Nothing depends on a deposed object, so it is planned only if a target includes it.
-            Some(_) => Targets(&self.options.targets).include(&object_address.instance),
+            Some(_) => self.options.targets.include(&object_address.instance),
             None => {
                 !present.contains(&object_address.instance) && is_wanted(&object_address.instance)
             }
@@ -161,10 +160,10 @@ impl<'a> Planner<'a> {
                     return Err(Vec::new());
                 }
                 let scope = self.walk.scope(&frame).of(&key_data);
-                if declared.is_managed() {
-                    self.managed(declared, scope, &instance, import)
-                } else {
-                    self.data(declared, scope, &instance)
+                match instance.resource.mode {
+                    Mode::Managed => self.managed(declared, scope, &instance, import),
+                    Mode::Data => self.data(declared, scope, &instance),
+                    Mode::Ephemeral => self.ephemeral(declared, scope, &instance),
                 }
             }));
         }

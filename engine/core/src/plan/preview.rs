@@ -91,6 +91,7 @@ impl Planner<'_> {
         let ObjectAddress { instance, .. } = &op.object_address;
         let record = self.old.current(instance).filter(|_| self.may_skip(declared))?;
         if self.previous_type(&op.object_address).is_some()
+            || record.provider.key != op.address.key
             || self.forced_replacement(declared, scope, instance).ok()?.is_some()
         {
             return None;

@@ -18,7 +18,8 @@ pub fn refreshed_state(
     control: &OperationControl,
 ) -> EngineResult<State> {
     let prior = saved_plan.prior()?;
-    let (moved, moved_from) = Moves::of(tree)?.apply(stored.clone(), &Targets(&[]), control)?;
+    let (moved, moved_from) =
+        Moves::of(tree)?.apply(stored.clone(), &Targets::default(), control)?;
     for now in moved.objects.keys().filter(|it| it.instance.resource.mode == Mode::Managed) {
         let instance = moved_from.get(&now.instance).unwrap_or(&now.instance).clone();
         let is_lost_on_the_way = instance != now.instance && !prior.objects.contains_key(now);

@@ -5,7 +5,7 @@ use sluice_engine_module::Condition;
 use sluice_engine_module::address::Instance;
 use sluice_engine_state::CheckStatus;
 use sluice_engine_syntax::{Diagnostic, Severity};
-use sluice_engine_value::Value;
+use sluice_engine_value::{Marks, Value};
 
 use super::{EvalScope, WalkOperation};
 use crate::checks::ConditionResults;
@@ -136,7 +136,8 @@ impl EvalScope<'_> {
         instance: &Instance,
         value: &Value,
     ) -> EngineResult {
-        let value = &declared.subject.resource_type.block.mark(value);
+        let value = declared.subject.resource_type.block.mark(value);
+        let value = &if declared.is_ephemeral() { value.marked(Marks::EPHEMERAL) } else { value };
         crate::secret_log::log_marked(value);
         self.frame.set_instance(declared.id, &instance.key, value.clone());
         match &declared.block.lifecycle.postconditions[..] {

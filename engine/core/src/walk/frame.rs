@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use sluice_engine_module::address::{Key, ModulePath};
 use sluice_engine_value::{Text, Type, Value};
 
-use super::{Expansion, RepetitionData};
 use crate::graph::VertexId;
 use crate::locked;
+use crate::repetition::{Expansion, RepetitionData};
 
 /// The values that a walk has computed in one instance of a module.
 #[derive(Default)]

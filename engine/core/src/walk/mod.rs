@@ -2,6 +2,7 @@
 
 mod conditions;
 mod frame;
+mod prevent_destroy;
 mod repetition;
 mod scope;
 mod values;
@@ -12,7 +13,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use frame::ModuleFrame;
-pub use repetition::{Expansion, RepetitionData, for_each};
 pub use scope::EvalScope;
 use sluice_engine_module::EvalEnvironment;
 use sluice_engine_module::address::{Instance, ModulePath};
@@ -26,6 +26,7 @@ use crate::graph::topology::closure;
 use crate::graph::{DeclaredResource, DependencyGraph, VertexId};
 use crate::object::value_without_upgrade;
 use crate::pool::ProviderPool;
+use crate::repetition::{Expansion, RepetitionData};
 use crate::{EngineResult, LoadedProject, OperationControl, VariableValues};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -90,8 +91,8 @@ impl<'a> WalkContext<'a> {
         }
     }
 
-    /// Runs `work`. Meanwhile it starts the providers among `wanted`, reports slow work, and passes
-    /// a stop request on to the providers.
+    /// Runs `work`. Meanwhile it starts the providers among `wanted`, reports slow work, renews
+    /// ephemeral resources, and passes a stop request on to the providers.
     pub fn supervise<T>(&self, wanted: &[bool], work: impl FnOnce() -> T) -> T {
         self.supervise_with(wanted, || {}, work)
     }
@@ -112,6 +113,7 @@ impl<'a> WalkContext<'a> {
                 let mut is_interrupted = false;
                 while ended.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     self.control.report_slow_work();
+                    self.pool.ephemerals.renew(self.control);
                     on_poll();
                     if self.control.is_stopping() && !std::mem::replace(&mut is_interrupted, true) {
                         self.pool.interrupt();
@@ -194,8 +196,12 @@ impl<'a> GraphWalk<'a> {
             })?)
     }
 
-    /// Gives a resource block the instances that `state` has, without evaluating the block.
+    /// Gives a resource block the instances that `state` has, without evaluating the block. No state
+    /// holds an ephemeral resource, so that is opened.
     pub fn load_instances(&self, declared: &DeclaredResource, state: &State) -> EngineResult {
+        if declared.is_ephemeral() {
+            return self.open_ephemeral_block(declared);
+        }
         for frame in self.frames(self.graph.vertices[declared.id].module_index) {
             frame.declare_resource(
                 declared.id,

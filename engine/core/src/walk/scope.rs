@@ -6,8 +6,9 @@ use sluice_engine_module::reference::Reference;
 use sluice_engine_syntax::{Diagnostic, Name, Span, TraversalStep};
 use sluice_engine_value::Value;
 
-use super::{GraphWalk, ModuleFrame, RepetitionData};
+use super::{GraphWalk, ModuleFrame};
 use crate::graph::function_provider;
+use crate::repetition::RepetitionData;
 
 /// Resolves the references of expressions in one module instance.
 #[derive(Clone, Copy)]

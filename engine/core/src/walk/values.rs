@@ -11,10 +11,11 @@ use sluice_engine_state::{CheckStatus, ProviderAddress};
 use sluice_engine_syntax::{Body, Diagnostic};
 use sluice_engine_value::{Marks, Value, json};
 
-use super::{Expansion, GraphWalk, ModuleFrame, WalkOperation};
+use super::{EvalScope, GraphWalk, ModuleFrame, WalkOperation};
 use crate::checks::check_kind;
 use crate::graph::{VertexId, VertexKind, body_of};
 use crate::instance_op::report_diagnostics;
+use crate::repetition::Expansion;
 use crate::{EngineResult, all, fail_if_any};
 
 impl GraphWalk<'_> {
@@ -34,13 +35,10 @@ impl GraphWalk<'_> {
             }),
             VertexKind::Output(output) => each(&|frame| self.evaluate_output(id, output, frame)),
             VertexKind::Check(check) => each(&|frame| self.check(id, check, frame)),
-            VertexKind::Provider(address, block) => {
+            VertexKind::Provider(address, block, key_data) => {
                 let apart = ModuleFrame::new(vertex.module_index, Vec::new(), None);
-                self.configure(
-                    address,
-                    *block,
-                    self.frames(vertex.module_index).next().map_or(&apart, |frame| frame),
-                )
+                let frame = self.frames(vertex.module_index).next().map_or(&apart, |frame| frame);
+                self.configure(address, *block, self.scope(frame).of(key_data))
             }
             VertexKind::End | VertexKind::Resource(_) | VertexKind::Orphan(_) => Ok(()),
         }
@@ -196,7 +194,7 @@ impl GraphWalk<'_> {
         &self,
         address: &ProviderAddress,
         block: Option<&ProviderConfig>,
-        frame: &ModuleFrame,
+        scope: EvalScope,
     ) -> EngineResult {
         let own = &self.project.providers.provider_schema(&address.source)?.own;
         let empty = Body::default();
@@ -204,15 +202,13 @@ impl GraphWalk<'_> {
             return Ok(());
         }
         let config =
-            own.block.decode(body_of(block, &empty), &self.scope(frame)).map_err(|errors| {
-                match block {
-                    Some(_) => errors,
-                    None => Diagnostic::error(
-                        "Invalid provider configuration",
-                        format!("{address} needs a provider block. {}", errors[0].detail),
-                    )
-                    .into(),
-                }
+            own.block.decode(body_of(block, &empty), &scope).map_err(|errors| match block {
+                Some(_) => errors,
+                None => Diagnostic::error(
+                    "Invalid provider configuration",
+                    format!("{address} needs a provider block. {}", errors[0].detail),
+                )
+                .into(),
             })?;
         let config = own.block.mark(&config);
         crate::secret_log::log_marked(&config);

@@ -147,13 +147,10 @@ fn record(
     provider: Option<&Arc<ProviderAddress>>,
     lists: &mut DependencyLists,
 ) -> Result<StateObject> {
-    let unsupported = |what: &str| Err(Error::refusal(format!("{what} is not supported")));
-    let provider = match provider {
-        _ if stored.skip_destroy => return unsupported("lifecycle's destroy = false"),
-        _ if stored.provider.is_some() => return unsupported("a provider with for_each"),
-        None => return unsupported("a provider's name from before Terraform 0.13"),
-        Some(provider) => provider.clone(),
-    };
+    let own = ProviderAddress::parse(&field::<String>("provider", stored.provider)?).map(Arc::new);
+    let provider = own.or(provider.cloned()).ok_or_else(|| {
+        Error::refusal("a provider's name from before Terraform 0.13 is not supported")
+    })?;
     let attributes = match stored.attributes {
         Some(json) => Attributes::Json(json.get().to_owned()),
         None => Attributes::Flat(field("attributes_flat", stored.attributes_flat)?),
@@ -178,6 +175,7 @@ fn record(
         private: BASE64_STANDARD.decode(private).map_err(Error::new)?,
         dependencies,
         create_before_destroy: stored.create_before_destroy,
+        skip_destroy: stored.skip_destroy,
         identity: match (stored.identity_schema_version, stored.identity) {
             (None, None) => None,
             (version, identity) => Some((version.unwrap_or(0), field("identity", identity)?)),

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The release of OpenTofu whose language, states and plans are this engine's.
-pub const OPENTOFU_VERSION: &str = "1.11.5";
+pub const OPENTOFU_VERSION: &str = "1.12.6";
 
 #[derive(Serialize)]
 struct FileJson {
@@ -53,7 +53,8 @@ struct ResourceJson {
     #[serde(rename = "type")]
     kind: String,
     name: String,
-    provider: String,
+    #[serde(skip_serializing_if = "is_default")]
+    provider: Option<String>,
     instances: Option<Vec<ObjectJson>>,
 }
 
@@ -65,6 +66,8 @@ struct ObjectJson {
     status: String,
     #[serde(skip_serializing_if = "is_default")]
     deposed: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    provider: Option<String>,
     schema_version: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     attributes: Option<Box<RawValue>>,
@@ -81,6 +84,8 @@ struct ObjectJson {
     dependencies: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     create_before_destroy: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    skip_destroy: bool,
 }
 
 #[derive(Serialize)]
@@ -154,23 +159,28 @@ impl State {
     }
 }
 
+fn provider_name(record: &StateObject) -> String {
+    let source = record.provider.source.as_stored();
+    ProviderAddress { source, ..(*record.provider).clone() }.to_string()
+}
+
 impl ResourceJson {
     fn of(objects: &[(&ObjectAddress, &Arc<StateObject>)]) -> Self {
         let (ObjectAddress { instance, .. }, record) = objects[0];
         let ResourceName { mode, kind, name } = &instance.resource;
-        let source = record.provider.source.as_stored();
+        // With `for_each` on the provider, each object names its own instance of it.
+        let names_each = objects.iter().any(|(_, record)| record.provider.key != Key::None);
+        let object = |&(object_address, record): &(_, &Arc<StateObject>)| ObjectJson {
+            provider: names_each.then(|| provider_name(record)),
+            ..ObjectJson::of(object_address, record)
+        };
         Self {
             module: instance.module_address().to_string(),
             mode: if *mode == Mode::Data { "data" } else { "managed" }.into(),
             kind: kind.to_string(),
             name: name.to_string(),
-            provider: ProviderAddress { source, ..(*record.provider).clone() }.to_string(),
-            instances: Some(
-                objects
-                    .iter()
-                    .map(|&(object_address, record)| ObjectJson::of(object_address, record))
-                    .collect(),
-            ),
+            provider: (!names_each).then(|| provider_name(record)),
+            instances: Some(objects.iter().map(object).collect()),
         }
     }
 }
@@ -190,6 +200,7 @@ impl ObjectJson {
             },
             status: if record.is_tainted { "tainted" } else { "" }.into(),
             deposed: object_address.deposed.as_deref().map(str::to_owned),
+            provider: None,
             schema_version: record.schema_version,
             attributes,
             attributes_flat,
@@ -199,6 +210,7 @@ impl ObjectJson {
             private: BASE64_STANDARD.encode(&record.private),
             dependencies: record.dependencies.iter().map(ToString::to_string).collect(),
             create_before_destroy: record.create_before_destroy,
+            skip_destroy: record.skip_destroy,
         }
     }
 }

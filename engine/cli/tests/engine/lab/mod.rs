@@ -1,9 +1,12 @@
 //! The test provider `lab`, which speaks protocol 6, has nested attributes, and misbehaves when
 //! asked to. OpenTofu runs it too, so it is held to the protocol and not to our client.
 
+pub mod calls;
 pub mod cloud;
+pub mod relay;
 mod thing;
-mod wire;
+mod token;
+pub mod wire;
 
 use std::convert::Infallible;
 
@@ -20,8 +23,9 @@ pub async fn serve() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("socket");
     let listener = tokio::net::UnixListener::bind(&path).unwrap();
+    let protocol = if relay::is_wanted() { relay::PROTOCOL } else { 6 };
     println!(
-        "1|6|unix|{}|grpc|{}",
+        "1|{protocol}|unix|{}|grpc|{}",
         path.display(),
         BASE64_STANDARD_NO_PAD.encode(certificate.der())
     );
@@ -38,12 +42,10 @@ async fn answer(
     let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
     let message =
         request.into_body().collect().await.map_or(Bytes::new(), |body| body.to_bytes().slice(5..));
-    let answer =
-        tokio::task::spawn_blocking(move || thing::answer(&method, message)).await.unwrap();
+    let handle = if relay::is_wanted() { relay::answer } else { thing::answer };
+    let answer = tokio::task::spawn_blocking(move || handle(&method, message)).await.unwrap();
     let (status, body) = match answer {
-        Some(message) => {
-            ("0", [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat())
-        }
+        Some(message) => ("0", wire::frame(&message)),
         None => ("12", Vec::new()),
     };
     let trailers =

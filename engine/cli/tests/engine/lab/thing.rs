@@ -1,15 +1,17 @@
 //! The resource type `lab_thing`, whose `fault` says how the provider is to fail it, and the data
-//! source `lab_fact`, which returns its arguments.
+//! source `lab_fact`, which returns its arguments. `lab_named` is a `lab_thing` with a resource
+//! identity.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 
 use bytes::Bytes;
 use rustix::process::{Signal, getpid, kill_process};
+use sluice_engine_provider::ProviderSchema;
 use sluice_engine_value::{Type, Value, json, msgpack};
 
-use super::wire::{Message, field, of};
+use super::wire::{Message, field, of, text_field};
+use super::{calls, token};
 
 const OPTIONAL: u32 = 5;
 const COMPUTED: u32 = 6;
@@ -71,11 +73,56 @@ fn schemas() -> Message {
     let login = of(2, text("user", &[OPTIONAL])).with(2, text("password", &[OPTIONAL, SENSITIVE]));
     let fact = of(2, text("secret", &[OPTIONAL, SENSITIVE]))
         .with(3, of(1, "login").with(2, login).number(3, 3));
+    let token = of(2, text("name", &[OPTIONAL])).with(2, text("value", &[COMPUTED]));
     let own = of(2, of(2, text("label", &[OPTIONAL])));
     of(1, own)
-        .with(2, of(1, "lab_thing").with(2, of(2, block)))
+        .with(2, of(1, "lab_thing").with(2, of(2, &block)))
+        .with(2, of(1, "lab_named").with(2, of(2, block)))
+        .with(8, of(1, "lab_token").with(2, of(2, token)))
         .with(3, of(1, "lab_fact").with(2, Message::default().number(1, 3).with(2, fact)))
         .with(6, Message::default().number(1, 1))
+}
+
+static SCHEMA: LazyLock<ProviderSchema> = LazyLock::new(|| {
+    let with_identities = schemas().with(1000, identity_schema());
+    ProviderSchema::parse([&[6], &with_identities.0[..]].concat()).unwrap()
+});
+
+fn identity_schema() -> Message {
+    let attribute = |name, flag| of(1, name).with(2, "\"string\"").number(flag, 1);
+    let schema =
+        Message::default().number(1, 1).with(2, attribute("name", 3)).with(2, attribute("zone", 4));
+    of(1, "lab_named").with(2, schema)
+}
+
+fn identity_type() -> Type {
+    Type::object(["name", "zone"].map(|name| (name.into(), Type::String)))
+}
+
+fn identity(name: &str) -> Message {
+    let identity = Value::object([("name".into(), name.into()), ("zone".into(), "a".into())]);
+    of(1, of(1, msgpack::encode(&identity, &identity_type()).unwrap()))
+}
+
+/// Adds the identity of a `lab_named` whose name is known, as field `at`.
+fn with_identity(answer: Message, at: u32, request: &Bytes, object: &Value) -> Message {
+    match text(object, "name") {
+        name if !name.is_empty() && field(request, 1) == "lab_named" => {
+            answer.with(at, identity(name))
+        }
+        _ => answer,
+    }
+}
+
+fn import(message: &Bytes) -> Message {
+    let given = msgpack::decode(&field(&field(&field(message, 4), 1), 1), &identity_type());
+    let name = given.map_or(text_field(message, 2), |identity| text(&identity, "name").to_owned());
+    let kind =
+        SCHEMA.resource_type(sluice_engine_module::address::Mode::Managed, &"lab_thing".into());
+    let object = with(&kind.unwrap().unwrap().block.empty(), "name", name.as_str().into());
+    let imported =
+        of(1, field(message, 1)).with(2, of(1, msgpack::encode(&object, &TYPE).unwrap()));
+    of(1, with_identity(imported, 4, message, &object))
 }
 
 fn value(message: &Bytes, at: u32) -> Value {
@@ -120,7 +167,7 @@ fn read(message: &Bytes) -> Message {
         Ok(Some(note)) => with(&stored, "note", note.as_str().into()),
         Ok(None) => stored,
     };
-    state(&found).with(3, private(message, 3, "r"))
+    with_identity(state(&found).with(3, private(message, 3, "r")), 5, message, &found)
 }
 
 fn plan(message: &Bytes) -> Message {
@@ -136,7 +183,8 @@ fn plan(message: &Bytes) -> Message {
         "crashes in the plan" => std::process::exit(3),
         _ => {}
     }
-    let answer = state(&planned).with(3, private(message, 5, "p"));
+    let answer =
+        with_identity(state(&planned).with(3, private(message, 5, "p")), 7, message, &planned);
     if prior.is_null() || planned.is_null() { answer } else { answer.with(2, of(1, of(1, "name"))) }
 }
 
@@ -148,18 +196,12 @@ fn apply(message: &Bytes) -> Message {
     let subject = if planned.is_null() { &prior } else { &planned };
     let verb = if planned.is_null() { "delete" } else { "write" };
     let line = format!(
-        "{verb} {} by {label} token={} private={:?}\n",
+        "{verb} {} by {label} token={} private={:?}",
         text(subject, "name"),
         text(&config, "token"),
         field(message, 5)
     );
-    std::fs::File::options()
-        .append(true)
-        .create(true)
-        .open("order.log")
-        .unwrap()
-        .write_all(line.as_bytes())
-        .unwrap();
+    calls::append("order.log", &line);
     let labelled = if planned.get("label").is_some_and(Value::is_known) {
         planned.clone()
     } else {
@@ -169,7 +211,9 @@ fn apply(message: &Bytes) -> Message {
     let error = |answer: Message| {
         answer.with(3, Message::default().number(1, 1).with(2, "The lab has failed"))
     };
-    let answer = |value: &Value| state(value).with(2, private(message, 5, "a"));
+    let answer = |value: &Value| {
+        with_identity(state(value).with(2, private(message, 5, "a")), 5, message, value)
+    };
     match (text(subject, "fault"), planned.is_null()) {
         ("cannot be deleted", true) | ("fails with nothing", false) => error(Message::default()),
         (_, true) => answer(&planned),
@@ -184,17 +228,36 @@ fn apply(message: &Bytes) -> Message {
             }
             error(answer(&made))
         }
+        ("waits for a renewal", _) => {
+            while !token::IS_RENEWED.load(Ordering::Relaxed) {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+            answer(&made)
+        }
         _ => answer(&made),
     }
 }
 
 /// Handles one call. Returns `None` for a method that the provider does not have.
 pub fn answer(method: &str, message: Bytes) -> Option<Vec<u8>> {
+    let label = LABEL.lock().unwrap().as_ref().map(Value::to_string).unwrap_or_default();
+    calls::log(&SCHEMA, &label, method, &message);
     let answer = match method {
+        "GetResourceIdentitySchemas" => of(1, identity_schema()),
+        "UpgradeResourceIdentity" => {
+            let old: serde_json::Value =
+                serde_json::from_slice(&field(&field(&message, 3), 1)).unwrap();
+            of(1, identity(old["title"].as_str().unwrap()))
+        }
+        "ImportResourceState" => import(&message),
+        "OpenEphemeralResource" => token::open(&message),
+        "RenewEphemeralResource" => token::renew(&message),
+        "CloseEphemeralResource" => token::close(&message),
         "GetProviderSchema" => schemas(),
         "ValidateProviderConfig"
         | "ValidateResourceConfig"
         | "ValidateDataResourceConfig"
+        | "ValidateEphemeralResourceConfig"
         | "Check"
         | "GetFunctions" => Message::default(),
         "ConfigureProvider" => {

@@ -31,17 +31,27 @@ pub fn of(field: u32, bytes: impl AsRef<[u8]>) -> Message {
     Message::default().with(field, bytes)
 }
 
+/// A message as gRPC sends it.
+pub fn frame(message: &[u8]) -> Vec<u8> {
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat()
+}
+
+/// A message's fields with their numbers. A field that is itself a number has no bytes.
+pub fn fields(message: &Bytes) -> impl Iterator<Item = (u32, Bytes)> {
+    let mut rest = message.clone();
+    std::iter::from_fn(move || {
+        let (number, kind) = rest.has_remaining().then(|| decode_key(&mut rest).unwrap())?;
+        let value = decode_varint(&mut rest).unwrap();
+        let length = if kind == WireType::LengthDelimited { value as usize } else { 0 };
+        Some((number, rest.split_to(length)))
+    })
+}
+
 /// The bytes of a message's field, which are empty if the field is absent.
 pub fn field(message: &Bytes, wanted: u32) -> Bytes {
-    let mut rest = message.clone();
-    while rest.has_remaining() {
-        let (number, kind) = decode_key(&mut rest).unwrap();
-        let value = decode_varint(&mut rest).unwrap();
-        let bytes =
-            rest.split_to(if kind == WireType::LengthDelimited { value as usize } else { 0 });
-        if number == wanted {
-            return bytes;
-        }
-    }
-    Bytes::new()
+    fields(message).find(|(number, _)| *number == wanted).unwrap_or_default().1
+}
+
+pub fn text_field(message: &Bytes, wanted: u32) -> String {
+    String::from_utf8_lossy(&field(message, wanted)).into_owned()
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
 use sluice_engine_eval::Diagnostics;
-use sluice_engine_provider::Provider;
+use sluice_engine_provider::{ImportTarget, Provider};
 use sluice_engine_state::{ObjectAddress, StateObject};
 use sluice_engine_value::Value;
 
@@ -36,9 +36,7 @@ pub enum Request {
         record: Arc<StateObject>,
         previous_type: Option<String>,
     },
-    Import {
-        id: String,
-    },
+    Import(ImportTarget),
     Data {
         config: Value,
     },
@@ -79,7 +77,7 @@ impl Request {
                 let upgraded = op.upgrade(record, previous_type.as_deref())?;
                 Ok(Found { current: op.refresh(&upgraded)?, upgraded: Some(upgraded) })
             }
-            Self::Import { id } => op.import(id).map(only),
+            Self::Import(target) => op.import(target).map(only),
             Self::Data { config } => op.read_data(config).map(only),
         }
     }
