@@ -16,11 +16,12 @@ fn telltale() -> String {
 #[tokio::test]
 async fn a_new_project_gets_it_unless_it_needs_what_only_opentofu_has() {
     let rig = Setup::new().await.start().await;
-    let packed = "output \"packed\" {\n  value = base64gzip(\"text\")\n}\n";
-    let edits = [write("plain/main.tf", PET), write("packed/main.tf", packed)];
+    let remote = "resource \"terraform_data\" \"remote\" {\n  provisioner \"remote-exec\" { inline = [\"true\"] }\n  count = 0\n}\n\
+        resource \"terraform_data\" \"made\" {}\n";
+    let edits = [write("plain/main.tf", PET), write("remote/main.tf", remote)];
     rig.roll_out("first", &edits).await;
     assert_eq!(
-        [&rig.project("plain").await["engine"], &rig.project("packed").await["engine"]],
+        [&rig.project("plain").await["engine"], &rig.project("remote").await["engine"]],
         ["embedded", "opentofu"]
     );
     assert_has(
@@ -34,10 +35,10 @@ async fn a_new_project_gets_it_unless_it_needs_what_only_opentofu_has() {
         1
     );
 
-    let mr = rig.open("later", &[write("plain/packed.tf", packed)]).await;
+    let mr = rig.open("later", &[write("plain/remote.tf", remote)]).await;
     assert_has(
         &mr.summary("Plan failed").await,
-        &["packed.tf line 2", "base64gzip", "`engine: opentofu`"],
+        &["remote.tf line 2", "remote-exec", "`engine: opentofu`"],
     );
 }
 

@@ -46,12 +46,6 @@ fn what_is_unsupported_is_refused_before_a_provider_runs() {
             2,
             "remote-exec",
         ),
-        (
-            "resource \"terraform_data\" \"a\" {\ncount = 0\ninput = \
-             try(base64gzip(lab_thing.sound.id), 1)\n}",
-            3,
-            "base64gzip",
-        ),
         ("module \"m\" {\nsource = \"s3::https://example.test/m.zip\"\n}", 2, "such a source"),
         ("data \"terraform_remote_state\" \"a\" {\nbackend = \"gcs\"\n}", 2, "not gcs"),
     ];

@@ -86,10 +86,7 @@ fn each_of_opentofus_functions_exists_and_has_a_case_that_works_and_one_that_fai
     let all = all();
     let mut lacking = Vec::new();
     let answers = project.ours(&all);
-    for name in ours
-        .into_iter()
-        .filter(|name| *name != "plantimestamp" && !functions::UNSUPPORTED.contains(name))
-    {
+    for name in ours.into_iter().filter(|name| *name != "plantimestamp") {
         let call = format!("{name}(");
         let has = |fails: bool| {
             all.iter().zip(&answers).any(|(line, answer)| {
@@ -105,11 +102,28 @@ fn each_of_opentofus_functions_exists_and_has_a_case_that_works_and_one_that_fai
 #[test]
 fn what_would_differ_is_refused_even_within_try() {
     let lines = [
-        "try(base64gzip(\"a\"), 1)",
+        "try(urldecode(\"%ff\"), 1)",
         "can(textencodebase64(\"a\", \"Shift_JIS\"))",
-        "true ? 1 : base64gzip(var.s)",
+        "true ? 1 : urldecode(\"%fe\")",
         "urldecode(\"%ff\")",
         "fileset(\".\", \"*.y{a,}ml\")",
     ];
     assert_eq!(project().ours(&lines.map(String::from)), [const { Answer::Abstained }; 5]);
+}
+
+/// The expected values are OpenTofu 1.12.6's. The OpenTofu of these tests is older, and fails.
+#[test]
+fn yaml_merges_a_sequence_of_mappings() {
+    let cases = [
+        ("{a: 0, <<: [{a: 1, b: 1}, {a: 2, c: 2}], c: 3}", Some(r#"{"a":2,"b":1,"c":3}"#)),
+        ("{b: &b {x: 1}, c: {<<: [*b]}}", Some(r#"{"b":{"x":1},"c":{"x":1}}"#)),
+        ("{<<: []}", Some("{}")),
+        ("{!!merge any: {a: 1}}", Some(r#"{"a":1}"#)),
+        ("{<<: [{a: 1}, 2]}", None),
+        ("{<<: [[{a: 1}]]}", None),
+        ("{<<: [null]}", None),
+    ];
+    let lines = cases.map(|(yaml, _)| format!("jsonencode(yamldecode({yaml:?}))"));
+    let printed = |json| Answer::Printed(format!("{json:?}"));
+    assert_eq!(project().ours(&lines), cases.map(|(_, json)| json.map_or(Answer::Failed, printed)));
 }

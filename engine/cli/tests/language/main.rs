@@ -7,6 +7,7 @@ mod expressions;
 mod files;
 mod fuzz;
 mod generator;
+mod gzip;
 mod limits;
 mod oracle;
 

@@ -10,7 +10,7 @@ use sluice_engine_value::{Error, Result, Type, Value, ValueRange, fail, json, li
 
 use super::charsets::Charset;
 use super::csv::csv_decode;
-use super::{ANY, CallArguments, Function, FunctionTable, STRING, on_text, with_parameters};
+use super::{ANY, CallArguments, Function, FunctionTable, STRING, gzip, on_text, with_parameters};
 
 pub const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -20,16 +20,10 @@ const IN_QUERY: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b' ');
 
 pub fn define(table: &mut FunctionTable) {
-    let unsupported = "the embedded engine would compress to other bytes than OpenTofu does. \
-        Run this project on OpenTofu";
     table.extend([
         ("base64encode", on_text(|text| Ok(BASE64.encode(text)))),
         ("base64decode", decoding(Ok)),
-        (
-            "base64gzip",
-            with_parameters([STRING.or_unknown()])
-                .implemented_by(move |_| Err(Error::refusal(unsupported))),
-        ),
+        ("base64gzip", on_text(|text| Ok(BASE64.encode(gzip::compress(text.as_bytes()))))),
         ("base64gunzip", decoding(gunzip)),
         (
             "textencodebase64",

@@ -11,6 +11,7 @@ mod dates;
 pub(crate) mod files;
 mod format;
 mod go_math;
+mod gzip;
 mod lists;
 mod maps;
 mod math;
@@ -32,7 +33,7 @@ pub use self::files::clean as clean_path;
 use crate::FunctionHost;
 
 /// The functions whose results would differ from OpenTofu's. A call to one of them is refused.
-pub const UNSUPPORTED: [&str; 1] = ["base64gzip"];
+pub const UNSUPPORTED: [&str; 0] = [];
 
 type FunctionTable = BTreeMap<&'static str, Function>;
 

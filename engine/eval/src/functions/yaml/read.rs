@@ -118,13 +118,20 @@ pub fn document(text: &str) -> Result<Value> {
             None => result = Some(value),
             Some((None, outer)) => outer.items.push(value),
             Some((Some(Some(key)), outer)) => outer.entries.push((key, value)),
-            Some((Some(None), outer)) if value.ty().is_mapping() => {
-                outer.entries.extend_from_slice(value.entries())
-            }
-            Some(_) => return Err(on_line(Error::new("only one mapping can be merged with <<"))),
+            Some((Some(None), outer)) => outer.entries.extend(merged(&value).map_err(on_line)?),
         }
     }
     result.ok_or_else(|| Error::new("there is no document"))
+}
+
+/// The entries that `<<` brings in. As in OpenTofu, and unlike in YAML 1.1, the last of a key wins.
+fn merged(value: &Value) -> Result<Vec<(Text, Value)>> {
+    let mappings =
+        if value.ty().is_sequence() { value.items() } else { std::slice::from_ref(value) };
+    if !mappings.iter().all(|mapping| mapping.ty().is_mapping()) {
+        fail!("only a mapping or a sequence of mappings can be merged with <<");
+    }
+    Ok(mappings.iter().flat_map(Value::entries).cloned().collect())
 }
 
 fn unknown_tag(tag: &Tag) -> Error {
@@ -132,7 +139,9 @@ fn unknown_tag(tag: &Tag) -> Error {
 }
 
 fn key(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Option<Text>> {
-    if text == "<<" && tag.is_none() {
+    let is_merge =
+        |tag: &Tag| tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() == Some("merge");
+    if tag.map_or(text == "<<", is_merge) {
         return Ok(None);
     }
     convert(&scalar(text, style, tag)?, &Type::String)?
