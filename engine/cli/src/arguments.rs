@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use sluice_engine_module::ProviderSource;
 use sluice_engine_module::inputs::VariableArgument;
 use sluice_engine_state::StateStore;
 
@@ -14,14 +16,12 @@ pub fn with_environment_args(
     mut arguments: Vec<OsString>,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Vec<OsString> {
-    let Some(first) =
-        arguments.iter().position(|argument| !argument.as_encoded_bytes().starts_with(b"-"))
-    else {
-        return arguments;
-    };
-    let end = arguments.len().min(
-        first + if arguments[first] == "state" || arguments[first] == "workspace" { 2 } else { 1 },
-    );
+    let is_word = |argument: &OsString| !argument.as_encoded_bytes().starts_with(b"-");
+    let Some(first) = arguments.iter().position(is_word) else { return arguments };
+    let is_family =
+        ["state", "workspace", "providers"].iter().any(|name| arguments[first] == *name);
+    let has_member = arguments.get(first + 1).is_some_and(is_word);
+    let end = first + 1 + usize::from(is_family && has_member);
     let name = arguments[first..end].join("_".as_ref()).to_string_lossy().replace('-', "_");
     let texts = ["TF_CLI_ARGS".to_owned(), format!("TF_CLI_ARGS_{name}")]
         .into_iter()
@@ -34,17 +34,32 @@ pub fn with_environment_args(
 
 /// Lets the flags in `names` be given bare, or with `=true` or `=false`.
 pub fn bool_flags(names: &'static [&str]) -> impl Fn(Arg) -> Arg {
-    move |arg| {
-        if names.contains(&arg.get_id().as_str()) {
-            arg.action(ArgAction::Set)
-                .num_args(0..=1)
-                .require_equals(true)
-                .default_missing_value("true")
-                .value_name("BOOL")
-        } else {
-            arg
+    move |arg| if names.contains(&arg.get_id().as_str()) { with_optional_bool(arg) } else { arg }
+}
+
+fn with_optional_bool(arg: Arg) -> Arg {
+    arg.action(ArgAction::Set)
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .value_name("BOOL")
+        .value_parser(BoolishValueParser::new())
+        .hide_possible_values(true)
+}
+
+/// Lets every switch of `command` take `=true` or `=false`, as all of OpenTofu's do.
+pub fn with_bool_switches(command: Command) -> Command {
+    let widen = |arg: Arg| match arg.get_action() {
+        ArgAction::SetTrue => {
+            with_optional_bool(arg).default_value("false").hide_default_value(true)
         }
-    }
+        _ => arg,
+    };
+    command.mut_args(widen).mut_subcommands(with_bool_switches)
+}
+
+pub fn provider_source(text: &str) -> Result<ProviderSource, &'static str> {
+    ProviderSource::parse(text).ok_or("a provider's address has the form [HOST/]NAMESPACE/NAME")
 }
 
 #[derive(clap::Args)]

@@ -1,15 +1,16 @@
 //! The command `console`.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, IsTerminal, Read, Write};
-use std::path::Path;
+use std::process::ExitCode;
 
-use sluice_engine_eval::{Diagnostics, FunctionHost};
-use sluice_engine_module::inputs::{self, VariableArgument};
-use sluice_engine_module::{EvalEnvironment, Module, StaticScope};
-use sluice_engine_syntax::{Diagnostic, ExprKind, FILE_BYTES, Sources, parse_expression};
-use sluice_engine_value::{Text, Value};
+use sluice_engine_core::{ConsoleScope, EngineResult};
+use sluice_engine_syntax::{
+    Diagnostic, Expr, ExprKind, FILE_BYTES, Severity, Sources, parse_expression,
+};
+use sluice_engine_value::Value;
 
+use crate::arguments::{LockFlags, VariableFlags};
+use crate::session::CliSession;
 use crate::terminal::report;
 
 const HELP: &str = "Type an expression, such as max(1, 2) or var.name, to see its value. An \
@@ -18,74 +19,21 @@ const HELP: &str = "Type an expression, such as max(1, 2) or var.name, to see it
 /// The limit on the lines of one expression, since each new line has all of them parsed again.
 const MAX_LINES: usize = 2_000;
 
-/// A root module with its variables. A variable that has no value is unknown.
-pub struct Console {
-    module: Module,
-    eval_env: EvalEnvironment,
-    variables: BTreeMap<Text, Result<Value, Diagnostic>>,
-}
-
-impl Console {
-    pub fn open(
-        dir: &Path,
-        environment: Vec<(String, String)>,
-        arguments: &[VariableArgument],
-        sources: &mut Sources,
-    ) -> (Self, Diagnostics) {
-        let setting = |name: &str| {
-            environment.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone())
-        };
-        let chosen = || std::fs::read_to_string(dir.join(".terraform/environment")).ok();
-        let workspace = setting("TF_WORKSPACE")
-            .or_else(chosen)
-            .map_or("default".to_owned(), |name| name.trim().to_owned());
-        let eval_env = EvalEnvironment {
-            host: FunctionHost {
-                dir: dir.to_owned(),
-                home: setting("HOME").map(Into::into),
-                ..FunctionHost::default()
-            },
-            workspace,
-            is_applying: false,
-        };
-        let (module, mut diagnostics) = Module::load(dir, sources);
-        let mut console = Self { module, eval_env, variables: BTreeMap::new() };
-        if diagnostics.iter().any(Diagnostic::is_error) {
-            return (console, diagnostics);
-        }
-        let (inputs, more) = inputs::collect(&console.module, environment, arguments, sources);
-        diagnostics.extend(more);
-        for (name, variable) in &console.module.variables {
-            let value = match inputs.get(name) {
-                Some((given, span)) => variable.accept(Some(given), *span),
-                None => {
-                    variable.accept(variable.default.is_none().then(Value::dynamic).as_ref(), None)
-                }
-            };
-            diagnostics.extend(value.as_ref().err().cloned());
-            console.variables.insert(name.clone(), value);
-        }
-        if !diagnostics.iter().any(Diagnostic::is_error) {
-            let scope = console.scope();
-            let values = console.variables.values().flatten();
-            for (variable, value) in console.module.variables.values().zip(values) {
-                diagnostics.extend(variable.validate(value, &scope));
-            }
-        }
-        (console, diagnostics)
-    }
-
-    pub fn scope(&self) -> StaticScope<'_> {
-        StaticScope::new(&self.module, &self.eval_env, self.variables.clone())
-    }
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    variables: VariableFlags,
+    /// The console reads the state once and never writes it, so it takes no lock.
+    #[command(flatten)]
+    _locking: LockFlags,
 }
 
 /// What the console prints for `line`.
 pub fn answer(
     line: &str,
-    scope: &StaticScope,
+    evaluate: impl Fn(&Expr) -> EngineResult<Value>,
     sources: &mut Sources,
-) -> Result<String, Diagnostics> {
+) -> EngineResult<String> {
     let expr = parse_expression(sources.add("<console-input>", line), line)
         .map_err(|error| vec![error])?;
     match &expr.kind {
@@ -94,9 +42,9 @@ pub fn answer(
                 && call.arguments.len() == 1
                 && !call.spreads_last =>
         {
-            scope.evaluate(&call.arguments[0]).map(|value| value.ty().in_full())
+            evaluate(&call.arguments[0]).map(|value| value.ty().in_full())
         }
-        _ => scope.evaluate(&expr).map(|value| value.to_string()),
+        _ => evaluate(&expr).map(|value| value.to_string()),
     }
 }
 
@@ -109,17 +57,33 @@ fn is_unfinished(text: &str) -> bool {
     })
 }
 
-/// Runs the console, and returns whether it ended without an error. When the input is a pipe, the
-/// first error ends it.
-pub(crate) fn run(arguments: &[VariableArgument]) -> bool {
-    let environment = crate::session::environment();
-    let mut sources = Sources::default();
-    let (console, diagnostics) =
-        Console::open(Path::new(""), environment.collect(), arguments, &mut sources);
-    if !report(&diagnostics, &sources) {
-        return false;
+pub(crate) fn run(args: &Args, session: &mut CliSession) -> EngineResult<ExitCode> {
+    let mut root = session.root_with_encryption(&args.variables.0)?;
+    // A variable that has no value is unknown here.
+    for (name, variable) in &root.module.variables {
+        if variable.default.is_none() && !root.given.contains_key(name) {
+            root.variables.insert(name.clone(), variable.accept(Some(&Value::dynamic()), None));
+        }
     }
-    let scope = console.scope();
+    let variables = root.values()?;
+    let state = session.store(&root)?.read()?.unwrap_or_default();
+    let project = session.project(root, Some(&state))?;
+    session.report(&[]);
+    let CliSession { control, sources, .. } = session;
+    ConsoleScope::with(&project, &variables, &state, control, |scope| {
+        if scope.errors.iter().any(|error| error.severity == Severity::Refusal) {
+            return Err(scope.errors.clone());
+        }
+        if !report(&scope.errors, sources) {
+            eprintln!("\nThe console goes on. What depends on these errors is unknown.");
+        }
+        Ok(ExitCode::from(u8::from(!converse(scope, sources))))
+    })?
+}
+
+/// Answers each expression, and returns whether the input ended without an error. When the input is
+/// a pipe, the first error ends it.
+fn converse(scope: &ConsoleScope, sources: &mut Sources) -> bool {
     let is_interactive = std::io::stdin().is_terminal();
     let mut pending = Vec::new();
     loop {
@@ -144,12 +108,12 @@ pub(crate) fn run(arguments: &[VariableArgument]) -> bool {
                 ),
             )]),
             _ if length > 0 && is_unfinished(&text) => continue,
-            _ => answer(&text, &scope, &mut sources),
+            _ => answer(&text, |expr| scope.evaluate(expr), sources),
         };
         pending.clear();
         let continues = match printed {
             Ok(text) => writeln!(std::io::stdout(), "{text}").is_ok(),
-            Err(errors) => report(&errors, &sources) || is_interactive,
+            Err(errors) => report(&errors, sources) || is_interactive,
         };
         if !continues {
             return false;

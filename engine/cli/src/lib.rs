@@ -2,6 +2,7 @@
 
 mod arguments;
 mod backend;
+mod colour;
 mod commands;
 pub mod console;
 mod persister;
@@ -9,12 +10,13 @@ mod plan_file;
 mod preview;
 mod session;
 mod terminal;
+mod unsupported;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use plan_file::json_in_plan;
 pub use preview::{MEMORY_FILE, PREVIEW_FILE, PROGRESS_FILE};
 use sluice_engine_core::EngineResult;
@@ -24,8 +26,8 @@ pub use sluice_engine_state::OPENTOFU_VERSION;
 pub use terminal::REFUSAL;
 
 use crate::commands::{
-    apply, describe, force_unlock, import, init, output, plan, show, state, stored, validate,
-    version, workspace,
+    apply, describe, fmt, force_unlock, graph, import, init, output, plan, providers, show, state,
+    stored, validate, version, workspace,
 };
 use crate::session::CliSession;
 
@@ -39,7 +41,7 @@ struct Cli {
     chdir: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
-    /// Has no effect: nothing is coloured
+    /// Print no colours, even on a terminal
     #[arg(long, global = true)]
     no_color: bool,
     /// Has no effect: each warning is shown once
@@ -72,14 +74,21 @@ enum Command {
     #[command(subcommand)]
     State(state::Command),
     /// List, create, select or delete workspaces
-    #[command(subcommand)]
+    #[command(subcommand, alias = "env")]
     Workspace(workspace::Command),
     /// Release the lock of a run that has died
     ForceUnlock(force_unlock::Args),
     /// Evaluate the expressions on standard input
-    Console(arguments::VariableFlags),
+    Console(console::Args),
+    /// Rewrite files in the canonical style
+    Fmt(fmt::Args),
+    /// Print the dependencies between blocks, in the DOT language
+    Graph(graph::Args),
+    /// Lock providers, or print their schemas
+    #[command(subcommand)]
+    Providers(providers::Command),
     /// Show the version, and those of the locked providers
-    #[command(long_flag = "version")]
+    #[command(long_flag = "version", short_flag = 'v')]
     Version(version::Args),
     /// Write a provider's schemas to a file, for the cache
     #[command(hide = true)]
@@ -114,10 +123,20 @@ pub fn run(mut arguments: Vec<OsString>, plan_renderer: PlanRenderer) -> ExitCod
 
 fn run_command(arguments: Vec<OsString>, plan_renderer: PlanRenderer) -> ExitCode {
     let arguments = arguments::with_environment_args(arguments, |name| std::env::var(name).ok());
-    let cli = match Cli::try_parse_from(arguments::with_two_dashes(arguments)) {
+    let arguments = Vec::from_iter(arguments::with_two_dashes(arguments));
+    // The flag is read here, since it must also hold for arguments that the parser rejects.
+    let is_plain = arguments.iter().any(|argument| argument == "--no-color");
+    colour::set_off(is_plain);
+    let colours = if is_plain { ColorChoice::Never } else { ColorChoice::Auto };
+    let mut parser = arguments::with_bool_switches(Cli::command()).color(colours);
+    let matches = parser.try_get_matches_from_mut(&arguments);
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) => {
-            _ = error.print();
+            match unsupported::refusal_for(&parser, &arguments, &error) {
+                Some(refusal) => CliSession::new(plan_renderer).report(&[refusal]),
+                None => _ = error.print(),
+            }
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
@@ -135,9 +154,10 @@ fn dispatch(command: Command, session: &mut CliSession) -> EngineResult<ExitCode
     match command {
         Command::Plan(args) => return plan::run(&args, session),
         Command::Validate(args) => return validate::run(&args, session),
-        Command::Console(variables) => {
-            return Ok(ExitCode::from(u8::from(!console::run(&variables.0))));
-        }
+        Command::Console(args) => return console::run(&args, session),
+        Command::Fmt(args) => return Ok(fmt::run(&args, session)),
+        Command::Graph(args) => graph::run(&args, session),
+        Command::Providers(command) => providers::run(&command, session),
         Command::Init(args) => init::run(&args, session),
         Command::Apply(args) => apply::run(&args, session),
         Command::Destroy(args) => apply::run(&args.destroying(), session),

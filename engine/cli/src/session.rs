@@ -105,6 +105,7 @@ impl CliSession {
 
     pub fn render_plan(&self, plan_json: &str) -> Result<String, Diagnostic> {
         (self.plan_renderer)(plan_json)
+            .map(crate::colour::plan)
             .map_err(|why| Diagnostic::error("The plan cannot be shown", why))
     }
 

@@ -5,6 +5,8 @@ use std::io::Write;
 
 use sluice_engine_syntax::{Diagnostic, Severity, Sources};
 
+use crate::colour;
+
 /// The last line of a command that failed because the engine does not support something.
 pub const REFUSAL: &str =
     "The embedded engine refuses this project. OpenTofu may be able to run it.";
@@ -12,6 +14,11 @@ pub const REFUSAL: &str =
 /// Prints a line and ignores errors, since an apply must not die when its output is closed.
 pub fn print_message(text: &str) {
     _ = writeln!(std::io::stdout().lock(), "{text}");
+}
+
+/// Prints the last line of a command that has succeeded.
+pub fn print_success(text: &str) {
+    print_message(&colour::success(text));
 }
 
 /// Prints a command's result. A failure is an error here, since a result must not be lost silently.
@@ -50,7 +57,7 @@ pub fn report(diagnostics: &[Diagnostic], sources: &Sources) -> bool {
     });
     for all in [&warnings, &errors] {
         for diagnostic in all.iter().take(SHOWN) {
-            _ = write!(err, "\n{}", diagnostic.show(sources));
+            _ = write!(err, "\n{}", colour::diagnostic(diagnostic.show(sources)));
         }
         if all.len() > SHOWN {
             _ = writeln!(err, "\nAnd {} more.", all.len() - SHOWN);

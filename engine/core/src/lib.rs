@@ -29,6 +29,7 @@ pub use apply::{ApplyCounts, WorkingState, apply};
 pub use change::{ChangeAction, OutputChange, Plan, PlanMode, ResourceChange};
 pub use control::OperationControl;
 pub use graph::binding::{bind, required_providers};
+pub use graph::outline::{OutlineKind, OutlineNode, outline};
 pub use memory::PlanMemory;
 pub use object::{recorded_value, stored_value};
 pub use plan::{FEWEST_OBJECTS_FOR_PREVIEW, PlanOptions, PreviewWatcher, plan, refreshed_state};
@@ -39,6 +40,7 @@ use sluice_engine_eval::Diagnostics;
 use sluice_engine_value::{Text, Value};
 pub use support::{check_support, check_version};
 pub use validate::validate;
+pub use walk::console::ConsoleScope;
 
 /// A result whose error is one or more diagnostics. Warnings go to the [`OperationControl`]
 /// instead.

@@ -30,7 +30,7 @@ struct InstallationMethod {
 }
 
 #[derive(Clone)]
-pub(crate) enum PackageOrigin {
+pub enum PackageOrigin {
     Directory(PathBuf),
     Mirror(Url),
     Registry,

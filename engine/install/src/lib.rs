@@ -5,6 +5,7 @@ mod cache;
 mod cli_config;
 mod hash;
 mod lock_file;
+mod locking;
 mod mirror;
 mod module_source;
 mod modules;
@@ -16,11 +17,12 @@ mod sources;
 use std::path::PathBuf;
 
 pub use cache::Cache;
-pub use cli_config::{CliConfig, CliConfigText};
+pub use cli_config::{CliConfig, CliConfigText, PackageOrigin};
 pub use hash::hash_package;
 pub use lock_file::{
     LOCK_FILE, LOCK_FILE_FIX, LockEntries, LockEntry, LockFile, UnreadableLockFile,
 };
+pub use locking::Locker;
 pub use mirror::{DirectoryMirror, MirroredVersion};
 pub use modules::Modules;
 pub use providers::{Installer, Package, Requirements};

@@ -8,7 +8,7 @@ use sluice_engine_module::ProviderSource;
 
 use crate::platform;
 
-/// The mirror in this directory. Only packages for this machine's platform count.
+/// The mirror in this directory. Unless a platform is given, this machine's counts.
 #[derive(Clone, Copy)]
 pub struct DirectoryMirror<'a>(pub &'a Path);
 
@@ -20,20 +20,40 @@ pub struct MirroredVersion {
 impl DirectoryMirror<'_> {
     /// Where a mirror keeps an unpacked package: `host/namespace/name/version/os_arch`.
     pub fn package_path(source: &ProviderSource, version: &Version) -> PathBuf {
-        [source.to_string(), version.to_string(), platform()].iter().collect()
+        Self::package_path_for(source, version, &platform())
+    }
+
+    pub(crate) fn package_path_for(
+        source: &ProviderSource,
+        version: &Version,
+        platform: &str,
+    ) -> PathBuf {
+        [&source.to_string(), &version.to_string(), platform].iter().collect()
     }
 
     /// Where a mirror keeps a packed package.
-    pub(crate) fn archive_path(source: &ProviderSource, version: &Version) -> PathBuf {
-        let (start, end) = archive_affixes(source);
+    pub(crate) fn archive_path(
+        source: &ProviderSource,
+        version: &Version,
+        platform: &str,
+    ) -> PathBuf {
+        let (start, end) = archive_affixes(source, platform);
         [source.to_string(), format!("{start}{version}{end}")].iter().collect()
     }
 
     pub fn versions(self, source: &ProviderSource) -> io::Result<Vec<MirroredVersion>> {
-        let (start, end) = archive_affixes(source);
+        self.versions_for(source, &platform())
+    }
+
+    pub(crate) fn versions_for(
+        self,
+        source: &ProviderSource,
+        platform: &str,
+    ) -> io::Result<Vec<MirroredVersion>> {
+        let (start, end) = archive_affixes(source, platform);
         let version = |path: &PathBuf| {
             let name = path.file_name()?.to_str()?;
-            let is_unpacked = path.join(platform()).is_dir();
+            let is_unpacked = path.join(platform).is_dir();
             let text =
                 if is_unpacked { name } else { name.strip_prefix(&start)?.strip_suffix(&end)? };
             Some(MirroredVersion { version: text.parse().ok()?, is_unpacked })
@@ -57,8 +77,8 @@ impl DirectoryMirror<'_> {
 }
 
 /// What comes before and after the version in the name of a packed package.
-fn archive_affixes(source: &ProviderSource) -> (String, String) {
-    (format!("terraform-provider-{}_", source.name), format!("_{}.zip", platform()))
+fn archive_affixes(source: &ProviderSource, platform: &str) -> (String, String) {
+    (format!("terraform-provider-{}_", source.name), format!("_{platform}.zip"))
 }
 
 /// The entries of `dir`, which need not exist.

@@ -22,6 +22,7 @@ use crate::{
 
 const MISMATCH: &str = "the package has none of the hashes in the lock file. If those are for \
     another platform and you trust the package, delete the provider's block there and run init";
+pub(crate) const BROKEN_PROMISE: &str = "the download does not have the checksum that was promised";
 
 /// What each module asks of each provider.
 pub type Requirements = BTreeMap<ProviderSource, Vec<VersionRequirement>>;
@@ -43,15 +44,46 @@ fn home(source: &ProviderSource, version: &Version) -> PathBuf {
     data_dir().join("providers").join(DirectoryMirror::package_path(source, version))
 }
 
-fn all_constraints(wanted: &[VersionRequirement]) -> Constraints {
+pub(crate) fn all_constraints(wanted: &[VersionRequirement]) -> Constraints {
     wanted
         .iter()
         .map(|wanted| wanted.constraints.clone())
         .fold(Constraints::default(), Constraints::and)
 }
 
-fn accepts(allowed: &BTreeSet<String>, own: &[&String]) -> bool {
+pub(crate) fn accepts(allowed: &BTreeSet<String>, own: &[&String]) -> bool {
     allowed.is_empty() || own.iter().any(|hash| allowed.contains(*hash))
+}
+
+pub(crate) fn program_in(dir: &Path, name: &str) -> std::io::Result<PathBuf> {
+    let start = format!("terraform-provider-{name}");
+    let is_program = |path: &PathBuf| {
+        let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&start));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
+    };
+    let program = fs::read_dir(dir)?.flatten().map(|entry| entry.path()).filter(is_program).min();
+    program.ok_or_else(|| std::io::Error::other(format!("the package has no {start}")))
+}
+
+/// The locked version, or else the newest that is allowed.
+pub(crate) fn select_version(
+    locked: Option<&Locked>,
+    allowed: &Constraints,
+    available: impl FnOnce() -> InstallResult<Vec<Version>>,
+) -> InstallResult<Version> {
+    let text = allowed.normalised();
+    if let Some(Locked { version, .. }) = locked {
+        let why = format!("the locked {version} does not match {text}. Run init -upgrade");
+        return if allowed.allows(version) { Ok(version.clone()) } else { Err(why.into()) };
+    }
+    let versions = available()?;
+    let why = match versions.iter().max() {
+        Some(newest) => format!("no release matches {text:?}; the newest is {newest}"),
+        None => "no mirror or registry that is in use has it. Check its source in \
+                 required_providers"
+            .into(),
+    };
+    Ok(versions.into_iter().filter(|version| allowed.may_select(version)).max().ok_or(why)?)
 }
 
 impl Package {
@@ -83,17 +115,7 @@ impl Package {
     }
 
     pub fn at(dir: &Path, name: &str, cache: &Cache) -> std::io::Result<Self> {
-        let start = format!("terraform-provider-{name}");
-        let is_program = |path: &PathBuf| {
-            let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&start));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
-                && path.is_file()
-        };
-        let program =
-            fs::read_dir(dir)?.flatten().map(|entry| entry.path()).filter(is_program).min();
-        let program =
-            program.ok_or_else(|| std::io::Error::other(format!("the package has no {start}")))?;
-        Ok(Self { program, hash: cache.hash(dir)? })
+        Ok(Self { program: program_in(dir, name)?, hash: cache.hash(dir)? })
     }
 }
 
@@ -131,17 +153,8 @@ impl Installer<'_> {
     ) -> InstallResult<Locked> {
         let allowed = all_constraints(wanted);
         let constraints = allowed.normalised();
-        let version = match locked.as_ref().filter(|_| !self.upgrades).map(|locked| &locked.version)
-        {
-            Some(version) if allowed.allows(version) => version.clone(),
-            Some(version) => {
-                return Err(format!(
-                    "the locked {version} does not match {constraints}. Run init -upgrade"
-                )
-                .into());
-            }
-            None => self.newest(source, &allowed, &constraints)?,
-        };
+        let kept = locked.as_ref().filter(|_| !self.upgrades);
+        let version = select_version(kept, &allowed, || self.versions(source))?;
         let mut hashes = locked
             .filter(|locked| locked.version == version)
             .map(|locked| locked.hashes)
@@ -158,23 +171,12 @@ impl Installer<'_> {
         Ok(Locked { version, constraints, hashes })
     }
 
-    fn newest(
-        &self,
-        source: &ProviderSource,
-        allowed: &Constraints,
-        text: &str,
-    ) -> InstallResult<Version> {
+    fn versions(&self, source: &ProviderSource) -> InstallResult<Vec<Version>> {
         let mut versions = Vec::new();
         for origin in self.registries.config.origins(source) {
-            versions.extend(self.registries.versions(&origin, source)?);
+            versions.extend(self.registries.versions(&origin, source, &[platform()])?);
         }
-        let why = match versions.iter().max() {
-            Some(newest) => format!("no release matches {text:?}; the newest is {newest}"),
-            None => "no mirror or registry that is in use has it. Check its source in \
-                     required_providers"
-                .into(),
-        };
-        Ok(versions.into_iter().filter(|version| allowed.may_select(version)).max().ok_or(why)?)
+        Ok(versions)
     }
 
     /// Puts the package at `home`, and returns the hashes for the lock file.
@@ -191,9 +193,9 @@ impl Installer<'_> {
             return Ok([hash].into());
         }
         let origins = self.registries.config.origins(source);
-        let offer = origins
-            .iter()
-            .find_map(|origin| self.registries.offer(origin, source, version).transpose());
+        let offer = origins.iter().find_map(|origin| {
+            self.registries.offer(origin, source, version, &platform()).transpose()
+        });
         let none =
             || format!("no mirror or registry that is in use has {version} for {}", platform());
         let mut hashes = BTreeSet::new();
@@ -220,7 +222,7 @@ impl Installer<'_> {
         let Package { program, hash } = Package::at(&dir, &source.name, self.cache)?;
         let own = [&hash, &format!("zh:{}", sum.unwrap_or_default())];
         if !accepts(&promised, &own) {
-            return Err("the download does not have the checksum that was promised".into());
+            return Err(BROKEN_PROMISE.into());
         }
         if !accepts(locked, &own) {
             return Err(MISMATCH.into());

@@ -10,7 +10,7 @@ use sluice_engine_module::ProviderSource;
 use url::Url;
 
 use crate::cli_config::PackageOrigin;
-use crate::{DirectoryMirror, InstallResult, Keys, PublishedVersion, Registries, platform};
+use crate::{DirectoryMirror, InstallResult, Keys, PublishedVersion, Registries};
 
 pub enum PackageOffer {
     Unpacked(PathBuf),
@@ -24,7 +24,7 @@ pub struct Download {
     pub host: Option<String>,
     /// If there are any hashes, the package must have one of them.
     pub hashes: BTreeSet<String>,
-    /// The `zh:` hashes of the whole release, if it is signed.
+    /// The hashes of the whole release that its publisher or OpenTofu's registry vouches for.
     pub signed: BTreeSet<String>,
 }
 
@@ -53,6 +53,14 @@ struct RegistryRelease {
     shasums_url: String,
     shasums_signature_url: String,
     signing_keys: Option<SigningKeys>,
+    /// By platform. Only OpenTofu's registry lists these.
+    packages: Option<BTreeMap<String, ListedPackage>>,
+}
+
+#[derive(Deserialize)]
+struct ListedPackage {
+    #[serde(default)]
+    hashes: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -65,16 +73,28 @@ struct SigningKey {
     ascii_armor: String,
 }
 
+impl PackageOrigin {
+    /// The network mirror at `url`. Its hashes are not signed, so only TLS vouches for them.
+    pub fn https_mirror(url: &str) -> Result<Self, &'static str> {
+        let url = Url::parse(&format!("{}/", url.trim_end_matches('/'))).ok();
+        url.filter(|url| url.scheme() == "https").map(Self::Mirror).ok_or("it must be an https URL")
+    }
+}
+
 impl Registries {
+    /// The versions that `origin` has. In a directory, only those for one of `platforms` count.
     pub(crate) fn versions(
         &self,
         origin: &PackageOrigin,
         source: &ProviderSource,
+        platforms: &[String],
     ) -> InstallResult<Vec<Version>> {
         Ok(match origin {
             PackageOrigin::Directory(dir) => {
-                let found = DirectoryMirror(dir).versions(source).unwrap_or_default();
-                found.into_iter().map(|found| found.version).collect()
+                let found = platforms.iter().flat_map(|platform| {
+                    DirectoryMirror(dir).versions_for(source, platform).unwrap_or_default()
+                });
+                found.map(|found| found.version).collect()
             }
             PackageOrigin::Mirror(base) => {
                 let url = base.join(&format!("./{source}/index.json"))?;
@@ -92,21 +112,23 @@ impl Registries {
         })
     }
 
-    /// Where `origin` has the package. `None` if it has no such package for this platform.
+    /// Where `origin` has the package. `None` if it has no such package for `platform`.
     pub(crate) fn offer(
         &self,
         origin: &PackageOrigin,
         source: &ProviderSource,
         version: &Version,
+        platform: &str,
     ) -> InstallResult<Option<PackageOffer>> {
         match origin {
             PackageOrigin::Directory(dir) => {
                 let dir = std::path::absolute(dir)?;
-                let unpacked = dir.join(DirectoryMirror::package_path(source, version));
+                let unpacked =
+                    dir.join(DirectoryMirror::package_path_for(source, version, platform));
                 if unpacked.is_dir() {
                     return Ok(Some(PackageOffer::Unpacked(unpacked)));
                 }
-                let archive = dir.join(DirectoryMirror::archive_path(source, version));
+                let archive = dir.join(DirectoryMirror::archive_path(source, version, platform));
                 Ok(archive.is_file().then_some(PackageOffer::Archive(archive)))
             }
             PackageOrigin::Mirror(base) => {
@@ -114,8 +136,7 @@ impl Registries {
                 let Some(answer) = self.get(&url, Some(base.authority()))? else { return Ok(None) };
                 let base = answer.url().clone();
                 let mut release = self.json::<MirrorRelease>(answer)?;
-                let Some(MirrorArchive { url, hashes }) = release.archives.remove(&platform())
-                else {
+                let Some(MirrorArchive { url, hashes }) = release.archives.remove(platform) else {
                     return Ok(None);
                 };
                 let url = base.join(&url)?;
@@ -128,7 +149,7 @@ impl Registries {
                 })))
             }
             PackageOrigin::Registry => {
-                let rest = format!("{version}/download/{}", platform().replace('_', "/"));
+                let rest = format!("{version}/download/{}", platform.replace('_', "/"));
                 let answer = self.get(&self.provider_url(source, &rest)?, Some(&source.host))?;
                 let checked = |answer: reqwest::Response| {
                     self.check_release(source, &answer.url().clone(), self.json(answer)?)
@@ -149,7 +170,8 @@ impl Registries {
         let keys = release.signing_keys.and_then(|keys| keys.gpg_public_keys).unwrap_or_default();
         let armored = Vec::from_iter(keys.into_iter().map(|key| key.ascii_armor)).join("\n");
         // OpenTofu's registry lacks the keys of some publishers, whose packages it serves unsigned.
-        let may_be_unsigned = armored.is_empty() && source.as_stored() != *source;
+        let is_opentofus = source.as_stored() != *source;
+        let may_be_unsigned = armored.is_empty() && is_opentofus;
         if !may_be_unsigned {
             let keys = Keys::parse(&armored)
                 .map_err(|why| format!("the registry's signing key: {why}"))?;
@@ -166,11 +188,16 @@ impl Registries {
         if !lines.contains(&(&release.shasum, &release.filename)) {
             return Err("the registry's checksum is not among the signed ones".into());
         }
+        let mut signed = BTreeSet::from_iter(lines.iter().map(|line| format!("zh:{}", line.0)));
+        // No signature covers these, so OpenTofu takes them from its own registry alone.
+        let listed = release.packages.into_iter().flat_map(BTreeMap::into_values);
+        let listed = listed.filter(|package| is_opentofus && !package.hashes.is_disjoint(&signed));
+        signed.extend(Vec::from_iter(listed.flat_map(|package| package.hashes)));
         Ok(Download {
             url: base.join(&release.download_url)?,
             host: None,
             hashes: [format!("zh:{}", release.shasum)].into(),
-            signed: lines.iter().map(|line| format!("zh:{}", line.0)).collect(),
+            signed,
         })
     }
 }

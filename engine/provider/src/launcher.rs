@@ -15,7 +15,7 @@ use crate::{CallLog, ProviderSchema, wire};
 
 /// Starts provider plugins. Its methods block, so they must be called from outside the runtime.
 pub struct PluginLauncher {
-    runtime: Handle,
+    pub(crate) runtime: Handle,
     identity: TlsIdentity,
     engine_version: &'static str,
     liveness_timeout: Duration,
@@ -33,7 +33,7 @@ impl PluginLauncher {
         Self { runtime, identity, engine_version, liveness_timeout, calls: Arc::new(calls) }
     }
 
-    fn process(&self, name: &str, program: &Path) -> Result<PluginProcess, Diagnostic> {
+    pub(crate) fn process(&self, name: &str, program: &Path) -> Result<PluginProcess, Diagnostic> {
         let start = PluginProcess::start(program, &self.identity, self.liveness_timeout);
         let process = self.calls.time([name, "Start", ""], || self.runtime.block_on(start));
         process.map_err(|why| failure("The provider cannot start", name, &why))

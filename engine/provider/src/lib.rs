@@ -2,6 +2,7 @@
 
 mod call_log;
 mod client;
+pub mod documentation;
 mod launcher;
 mod process;
 mod provider_schema;

@@ -6,6 +6,7 @@
 mod body;
 mod diagnostic;
 mod expr;
+mod format;
 mod json;
 mod native;
 mod source;
@@ -13,6 +14,7 @@ mod source;
 pub use body::{Attribute, Block, Body, Name};
 pub use diagnostic::{Diagnostic, Severity, did_you_mean};
 pub use expr::{Binding, Call, Expr, ExprKind, For, Operator, StepKind, TraversalStep, Unary};
+pub use format::format_file;
 pub use native::is_identifier;
 pub use source::{FileId, SourceFile, Sources, Span};
 

@@ -8,7 +8,7 @@ use sluice_engine_syntax::Diagnostic;
 use crate::arguments::{LockFlags, VariableFlags};
 use crate::persister;
 use crate::session::CliSession;
-use crate::terminal::print_message;
+use crate::terminal::print_success;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,6 +65,6 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
         plan.prior.objects.remove(&object_address).filter(|_| is_managed).ok_or_else(missing)?,
     );
     persister::save(&mut store, state)?;
-    print_message("\nImport successful!");
+    print_success("\nImport successful!");
     Ok(store.unlock()?)
 }

@@ -14,7 +14,7 @@ use sluice_engine_syntax::{Diagnostic, Syntax, parse_expression, parse_file};
 use crate::arguments::{LockFlags, VariableFlags, bool_flags};
 use crate::backend::BackendConfig;
 use crate::session::{CliSession, RootModule, file_error};
-use crate::terminal::print_message;
+use crate::terminal::{print_message, print_success};
 
 #[derive(clap::Args)]
 #[command(mut_args = bool_flags(&["backend", "get", "upgrade", "reconfigure"]))]
@@ -95,7 +95,7 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult {
             .into());
         }
     }
-    print_message("The engine has been successfully initialized.");
+    print_success("The engine has been successfully initialized.");
     Ok(())
 }
 

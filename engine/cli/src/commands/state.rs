@@ -7,6 +7,7 @@ use sluice_engine_module::address::{Address, Instance};
 use sluice_engine_state::State;
 use sluice_engine_syntax::Diagnostic;
 
+use super::replace_provider;
 use super::show::show_state;
 use super::state_move::moved;
 use crate::arguments::{LockFlags, VariableFlags};
@@ -17,6 +18,7 @@ use crate::terminal::{print, print_message};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the instances, or those under some addresses
+    #[command(alias = "ls")]
     List {
         addresses: Vec<Address>,
         #[command(flatten)]
@@ -41,6 +43,7 @@ pub enum Command {
         editing: EditFlags,
     },
     /// Give an instance, a resource or a module another address
+    #[command(alias = "move")]
     Mv {
         from: Address,
         to: Address,
@@ -48,19 +51,22 @@ pub enum Command {
         editing: EditFlags,
     },
     /// Forget instances, resources or modules, and destroy nothing
+    #[command(alias = "remove")]
     Rm {
         #[arg(required = true)]
         addresses: Vec<Address>,
         #[command(flatten)]
         editing: EditFlags,
     },
+    /// Have the objects of one provider name another
+    ReplaceProvider(replace_provider::Args),
 }
 
 #[derive(clap::Args)]
 pub struct EditFlags {
     /// Only say what would be done
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     #[command(flatten)]
     variables: VariableFlags,
     #[command(flatten)]
@@ -81,17 +87,20 @@ pub fn run(command: &Command, session: &mut CliSession) -> EngineResult {
         | Command::Pull(variables) => variables,
         Command::Push { editing, .. }
         | Command::Mv { editing, .. }
-        | Command::Rm { editing, .. } => &editing.variables,
+        | Command::Rm { editing, .. }
+        | Command::ReplaceProvider(replace_provider::Args { editing, .. }) => &editing.variables,
     };
     let root = session.root_with_encryption(&variables.0)?;
     let mut store = session.store(&root)?;
     if let Command::Push { editing, .. }
     | Command::Mv { editing, .. }
-    | Command::Rm { editing, .. } = command
+    | Command::Rm { editing, .. }
+    | Command::ReplaceProvider(replace_provider::Args { editing, .. }) = command
     {
         editing.locking.lock(&mut store, "state", session)?;
     }
     match command {
+        Command::ReplaceProvider(args) => replace_provider::run(args, &mut store)?,
         Command::Pull(_) => print(&store.pull()?.unwrap_or_default())?,
         Command::List { addresses, .. } => {
             let state = store.read()?.unwrap_or_default();

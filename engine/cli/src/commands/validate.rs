@@ -8,7 +8,7 @@ use sluice_engine_syntax::{Diagnostic, Sources};
 
 use crate::arguments::VariableFlags;
 use crate::session::CliSession;
-use crate::terminal::{print_line, print_message};
+use crate::terminal::{print_line, print_success};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub fn run(args: &Args, session: &mut CliSession) -> EngineResult<ExitCode> {
         project.and_then(|project| sluice_engine_core::validate(&project, &session.control));
     if !args.json {
         return outcome
-            .map(|()| print_message("Success! The configuration is valid."))
+            .map(|()| print_success("Success! The configuration is valid."))
             .map(|()| ExitCode::SUCCESS);
     }
     let errors = outcome.err().unwrap_or_default();

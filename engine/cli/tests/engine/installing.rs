@@ -23,9 +23,9 @@ crate::trials![
 ];
 
 /// A registry that follows the documented protocols. OpenTofu uses it too.
-struct Registry {
+pub struct Registry {
     files: Arc<Mutex<HashMap<String, Vec<u8>>>>,
-    server: Server,
+    pub server: Server,
 }
 
 fn zipped(files: &[(&str, &str)]) -> Vec<u8> {
@@ -38,12 +38,12 @@ fn zipped(files: &[(&str, &str)]) -> Vec<u8> {
     zip.finish().unwrap().into_inner()
 }
 
-fn package(note: &str) -> Vec<u8> {
+pub fn package(note: &str) -> Vec<u8> {
     zipped(&[("terraform-provider-lab", &lab_program()), ("docs/NOTE", note)])
 }
 
 impl Registry {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let files = Arc::new(Mutex::new(HashMap::<String, Vec<u8>>::new()));
         let shared = files.clone();
         let server = Server::start(move |request| {
@@ -69,7 +69,7 @@ impl Registry {
         registry
     }
 
-    fn put(&self, path: &str, bytes: impl Into<Vec<u8>>) {
+    pub fn put(&self, path: &str, bytes: impl Into<Vec<u8>>) {
         self.files.lock().unwrap().insert(path.to_owned(), bytes.into());
     }
 
@@ -99,7 +99,7 @@ impl Registry {
     }
 
     /// A directory that uses this registry, with a cache of its own.
-    fn workdir(&self, main: &str, cli_config: &str) -> Workdir {
+    pub fn workdir(&self, main: &str, cli_config: &str) -> Workdir {
         let mut workdir = Workdir::with(&main.replace("HOST", &self.server.host));
         workdir.write("tofurc", &cli_config.replace("HOST", &self.server.host));
         workdir.set("TF_CLI_CONFIG_FILE", "tofurc");
@@ -112,7 +112,7 @@ impl Registry {
 const USER: &str = "terraform {\nrequired_providers {\nlab = { source = \"HOST/sluice/lab\", \
     version = \"< 2,>=1.1, ~> 1\" }\n}\n}\nresource \"lab_thing\" \"a\" {}";
 
-fn locks(workdir: &Workdir) -> String {
+pub fn locks(workdir: &Workdir) -> String {
     workdir.read(LOCK_FILE).lines().filter(|line| !line.starts_with('#')).collect()
 }
 

@@ -5,10 +5,13 @@ mod backends;
 mod commands;
 mod comparison;
 mod faults;
+mod formatting;
 mod generator;
+mod inspecting;
 mod installing;
 mod lab;
 mod outages;
+mod provider_commands;
 mod refresh;
 mod scenarios;
 mod server;
@@ -16,6 +19,7 @@ mod services;
 #[path = "../../../install/tests/support/signer.rs"]
 #[expect(dead_code, reason = "the installer's own tests use the rest")]
 mod signer;
+mod typing;
 mod workdir;
 
 use libtest_mimic::{Arguments, Trial};
@@ -42,6 +46,9 @@ fn main() {
     if std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some() {
         return lab::serve();
     }
+    if std::env::var_os(typing::PLAN_TEXT).is_some() {
+        return typing::run_engine();
+    }
     let mut arguments = Arguments::from_args();
     arguments.test_threads = arguments
         .test_threads
@@ -53,6 +60,10 @@ fn main() {
         outages::trials(),
         installing::trials(),
         commands::trials(),
+        formatting::trials(),
+        inspecting::trials(),
+        provider_commands::trials(),
+        typing::trials(),
         generator::trials(),
         refresh::trials(),
         scenarios::trials(),

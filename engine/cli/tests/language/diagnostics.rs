@@ -1,8 +1,8 @@
 //! What errors say.
 
-use sluice_engine_cli::console::answer;
 use sluice_engine_syntax::Sources;
 
+use crate::console::answer;
 use crate::oracle::Project;
 
 fn shown(project: &Project, line: &str) -> String {

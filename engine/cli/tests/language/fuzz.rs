@@ -2,9 +2,10 @@
 //! encodings.
 
 use fastrand::Rng;
-use sluice_engine_cli::console::answer;
 use sluice_engine_syntax::{Sources, Syntax, parse_file};
 use sluice_engine_value::{Bound, Number, Type, Value, ValueRange, json, msgpack};
+
+use crate::console::answer;
 
 const TOKENS: &[&[u8]] = &[
     b"${",

@@ -2,6 +2,7 @@
 //! language`.
 
 mod configuration;
+mod console;
 mod diagnostics;
 mod expressions;
 mod files;

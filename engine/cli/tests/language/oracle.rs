@@ -3,10 +3,11 @@
 use std::io::{Seek, Write};
 use std::process::{Command, Output};
 
-use sluice_engine_cli::console::{Console, answer};
 use sluice_engine_module::inputs::VariableArgument;
 use sluice_engine_syntax::{Diagnostic, Severity, Sources};
 use tempfile::TempDir;
+
+use crate::console::{Console, answer};
 
 const BETWEEN: &str = "\"<next>\"\n";
 

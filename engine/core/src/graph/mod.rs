@@ -3,6 +3,7 @@
 pub mod binding;
 mod build;
 mod dependencies;
+pub mod outline;
 mod references;
 pub mod schedule;
 pub mod targets;

@@ -1,6 +1,7 @@
 //! One walk of the graph, with the values that it has found so far.
 
 mod conditions;
+pub mod console;
 mod frame;
 mod repetition;
 mod scope;
