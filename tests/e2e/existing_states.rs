@@ -167,10 +167,15 @@ async fn a_state_whose_code_only_its_own_engine_reads_is_found() {
     let copy = WorkingCopy::new();
     // Only Terraform lets an output have a type.
     let code = |value: &str| {
-        format!("resource \"random_id\" \"a\" {{\n  byte_length = 4\n}}\n\
-                 output \"a\" {{\n  type  = string\n  value = \"{value}\"\n}}\n")
+        format!(
+            "resource \"random_id\" \"a\" {{\n  byte_length = 4\n}}\n\
+                 output \"a\" {{\n  type  = string\n  value = \"{value}\"\n}}\n"
+        )
     };
-    copy.write("app/backend.tf", backend("local", &format!("path = {:?}", rig.scratch.join("app"))));
+    copy.write(
+        "app/backend.tf",
+        backend("local", &format!("path = {:?}", rig.scratch.join("app"))),
+    );
     copy.write("app/main.tf", code("first"));
     copy.run("terraform-1.15/bin/terraform", "app", &["apply", "-auto-approve"]);
     push_to_main(&rig, &copy).await;

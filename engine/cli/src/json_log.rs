@@ -50,7 +50,8 @@ pub fn log(text: &str) {
 }
 
 pub fn diagnostic(diagnostic: &Diagnostic, sources: &Sources) {
-    let mut fields: Value = serde_json::from_str(&diagnostic_json(diagnostic, sources).0).unwrap_or_default();
+    let mut fields: Value =
+        serde_json::from_str(&diagnostic_json(diagnostic, sources).0).unwrap_or_default();
     fields["address"] = json!(diagnostic.address);
     without_nulls(&mut fields);
     let word = if diagnostic.is_error() { "Error" } else { "Warning" };
@@ -92,12 +93,17 @@ pub fn progress(progress: &Progress) {
         };
         (kind, json!({"action": action, "elapsed_seconds": time.map(|time| time.as_secs())}))
     };
-    let of_provisioner = |kind, output| (kind, json!({"provisioner": "local-exec", "output": output}));
+    let of_provisioner =
+        |kind, output| (kind, json!({"provisioner": "local-exec", "output": output}));
     let (kind, mut hook) = match progress.event {
         ProgressEvent::Start(activity) => of_activity("apply_start", activity, None),
         ProgressEvent::Still(activity, time) => of_activity("apply_progress", activity, Some(time)),
-        ProgressEvent::Complete(activity, time) => of_activity("apply_complete", activity, Some(time)),
-        ProgressEvent::Errored(activity, time) => of_activity("apply_errored", activity, Some(time)),
+        ProgressEvent::Complete(activity, time) => {
+            of_activity("apply_complete", activity, Some(time))
+        }
+        ProgressEvent::Errored(activity, time) => {
+            of_activity("apply_errored", activity, Some(time))
+        }
         ProgressEvent::RefreshStart => ("refresh_start", json!({})),
         ProgressEvent::RefreshComplete => ("refresh_complete", json!({})),
         ProgressEvent::ProvisionStart => of_provisioner("provision_start", None),
@@ -124,7 +130,8 @@ fn action(change: &Value) -> &str {
 }
 
 fn change(planned: &Value) -> Value {
-    let resource_at = |name| planned[name].as_str().and_then(|it| it.parse().ok()).map(|it| resource(&it));
+    let resource_at =
+        |name| planned[name].as_str().and_then(|it| it.parse().ok()).map(|it| resource(&it));
     let (previous, importing) = (resource_at("previous_address"), &planned["change"]["importing"]);
     let action = match action(&planned["change"]) {
         "noop" if previous.is_some() => "move",
@@ -154,7 +161,8 @@ fn items<'a>(plan: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> {
 /// Reports each change of a plan.
 pub fn planned_changes(plan: &Value) {
     for change in items(plan, "resource_changes").map(change).filter(|it| it["action"] != "noop") {
-        let [address, action] = [&change["resource"]["addr"], &change["action"]].map(|it| it.as_str().unwrap_or_default());
+        let [address, action] = [&change["resource"]["addr"], &change["action"]]
+            .map(|it| it.as_str().unwrap_or_default());
         emit("planned_change", &format!("{address}: Plan to {action}"), json!({"change": change}));
     }
 }
@@ -162,20 +170,30 @@ pub fn planned_changes(plan: &Value) {
 /// Reports a plan's drift, its changes, their sum and its outputs.
 pub fn plan(plan: &Value) {
     for change in items(plan, "resource_drift").map(change) {
-        let [address, action] = [&change["resource"]["addr"], &change["action"]].map(|it| it.as_str().unwrap_or_default());
-        emit("resource_drift", &format!("{address}: Drift detected ({action})"), json!({"change": change}));
+        let [address, action] = [&change["resource"]["addr"], &change["action"]]
+            .map(|it| it.as_str().unwrap_or_default());
+        emit(
+            "resource_drift",
+            &format!("{address}: Drift detected ({action})"),
+            json!({"change": change}),
+        );
     }
     planned_changes(plan);
     let changes = || items(plan, "resource_changes").map(|it| &it["change"]);
-    let count = |action| changes().flat_map(|it| items(it, "actions")).filter(|it| *it == action).count();
-    let [added, changed, destroyed, forgotten] = ["create", "update", "delete", "forget"].map(count);
+    let count =
+        |action| changes().flat_map(|it| items(it, "actions")).filter(|it| *it == action).count();
+    let [added, changed, destroyed, forgotten] =
+        ["create", "update", "delete", "forget"].map(count);
     let imported = changes().filter(|it| !it["importing"].is_null()).count();
     let first = if imported > 0 { format!("{imported} to import, ") } else { String::new() };
     let last = if forgotten > 0 { format!(", {forgotten} to forget") } else { String::new() };
-    let message = format!("Plan: {first}{added} to add, {changed} to change, {destroyed} to destroy{last}.");
+    let message =
+        format!("Plan: {first}{added} to add, {changed} to change, {destroyed} to destroy{last}.");
     summary("plan", &message, ApplyCounts { imported, added, changed, destroyed, forgotten });
     if let Some(changes) = plan["output_changes"].as_object() {
-        let output = |(name, it): (&String, &Value)| (name.clone(), json!({"sensitive": it["after_sensitive"], "action": action(it)}));
+        let output = |(name, it): (&String, &Value)| {
+            (name.clone(), json!({"sensitive": it["after_sensitive"], "action": action(it)}))
+        };
         let outputs = Value::from_iter(changes.iter().map(output));
         emit("outputs", &format!("Outputs: {}", changes.len()), json!({"outputs": outputs}));
     }

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 use std::io::Write;
 
+use sluice_engine_core::Progress;
 use sluice_engine_syntax::{Diagnostic, Severity, Sources};
+
+use crate::{colour, json_log};
 
 /// The last line of a command that failed because the engine does not support something.
 pub const REFUSAL: &str =
@@ -11,7 +14,24 @@ pub const REFUSAL: &str =
 
 /// Prints a line and ignores errors, since an apply must not die when its output is closed.
 pub fn print_message(text: &str) {
-    _ = writeln!(std::io::stdout().lock(), "{text}");
+    if json_log::is_on() {
+        json_log::log(text);
+    } else {
+        _ = writeln!(std::io::stdout().lock(), "{text}");
+    }
+}
+
+pub fn print_progress(progress: &Progress) {
+    if json_log::is_on() {
+        json_log::progress(progress);
+    } else if progress.event.is_logged() {
+        print_message(&progress.to_string());
+    }
+}
+
+/// Prints the last line of a command that has succeeded.
+pub fn print_success(text: &str) {
+    print_message(&colour::success(text));
 }
 
 /// Prints a command's result. A failure is an error here, since a result must not be lost silently.
@@ -48,9 +68,13 @@ pub fn report(diagnostics: &[Diagnostic], sources: &Sources) -> bool {
             warning.span.is_none().then_some(&warning.detail),
         ))
     });
+    if json_log::is_on() {
+        warnings.iter().chain(&errors).for_each(|it| json_log::diagnostic(it, sources));
+        return errors.is_empty();
+    }
     for all in [&warnings, &errors] {
         for diagnostic in all.iter().take(SHOWN) {
-            _ = write!(err, "\n{}", diagnostic.show(sources));
+            _ = write!(err, "\n{}", colour::diagnostic(diagnostic.show(sources)));
         }
         if all.len() > SHOWN {
             _ = writeln!(err, "\nAnd {} more.", all.len() - SHOWN);

@@ -32,7 +32,11 @@ type SlowWork = BTreeMap<ObjectAddress, (Activity, Instant, Duration)>;
 
 impl OperationControl {
     /// Once `stop` is set, no new work starts, and providers are asked to stop theirs.
-    pub fn new(parallelism: usize, stop: &'static AtomicBool, report_progress: fn(&Progress)) -> Self {
+    pub fn new(
+        parallelism: usize,
+        stop: &'static AtomicBool,
+        report_progress: fn(&Progress),
+    ) -> Self {
         Self {
             parallelism,
             memory: None,
@@ -58,7 +62,12 @@ impl OperationControl {
     }
 
     /// `object` is the object's value with its marks, if it has one.
-    pub(crate) fn report(&self, object_address: &ObjectAddress, event: ProgressEvent, object: Option<&Value>) {
+    pub(crate) fn report(
+        &self,
+        object_address: &ObjectAddress,
+        event: ProgressEvent,
+        object: Option<&Value>,
+    ) {
         (self.report_progress)(&Progress { object_address, event, id: object.and_then(id_of) });
     }
 

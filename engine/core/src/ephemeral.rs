@@ -64,7 +64,8 @@ impl OpenEphemerals {
                 provider.open(op.resource_type(), &config.unmarked_deep(), reported)
             })
         };
-        let (value, lease) = op.control.perform(&op.object_address, Activity::Open, None, open, |_| None)?;
+        let (value, lease) =
+            op.control.perform(&op.object_address, Activity::Open, None, open, |_| None)?;
         let is_valid = !value.is_null() && value.is_wholly_known();
         let value = value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE);
         let open = Arc::new(OpenResource {

@@ -33,10 +33,13 @@ pub use builtin::tfvars::encode_expression;
 pub use change::{ChangeAction, OutputChange, Plan, PlanMode, ResourceChange};
 pub use control::OperationControl;
 pub use graph::binding::{bind, required_providers};
+pub use graph::outline::{OutlineKind, OutlineNode, outline};
 pub use graph::targets::Targets;
 pub use memory::PlanMemory;
 pub use object::{recorded_value, stored_value};
-pub use plan::{FEWEST_OBJECTS_FOR_PREVIEW, ImportSource, PlanOptions, PreviewWatcher, plan, refreshed_state};
+pub use plan::{
+    FEWEST_OBJECTS_FOR_PREVIEW, ImportSource, PlanOptions, PreviewWatcher, plan, refreshed_state,
+};
 pub use progress::{Activity, Progress, ProgressEvent};
 pub use project::{InstalledProviders, LoadedProject};
 pub use saved::SavedPlan;
@@ -45,6 +48,7 @@ use sluice_engine_eval::Diagnostics;
 use sluice_engine_value::{Text, Value};
 pub use support::{check_support, check_version};
 pub use validate::validate;
+pub use walk::console::ConsoleScope;
 
 /// A result whose error is one or more diagnostics. Warnings go to the [`OperationControl`]
 /// instead.

@@ -64,7 +64,13 @@ impl Activity {
 impl ProgressEvent<'_> {
     /// Whether a log for people has this event. The others repeat what the next line or an error says.
     pub fn is_logged(self) -> bool {
-        !matches!(self, Self::Errored(..) | Self::RefreshComplete | Self::ProvisionComplete | Self::ProvisionErrored)
+        !matches!(
+            self,
+            Self::Errored(..)
+                | Self::RefreshComplete
+                | Self::ProvisionComplete
+                | Self::ProvisionErrored
+        )
     }
 }
 
@@ -81,7 +87,11 @@ impl fmt::Display for Progress<'_> {
         let message = match self.event {
             ProgressEvent::Start(activity) => format!("{}...", activity.verb_and_noun().0),
             ProgressEvent::Still(activity, time) => {
-                format!("Still {}... [{} elapsed]", activity.verb_and_noun().0.to_lowercase(), elapsed(time))
+                format!(
+                    "Still {}... [{} elapsed]",
+                    activity.verb_and_noun().0.to_lowercase(),
+                    elapsed(time)
+                )
             }
             ProgressEvent::Complete(activity, time) => {
                 format!("{} complete after {}", activity.verb_and_noun().1, elapsed(time))
@@ -92,7 +102,9 @@ impl fmt::Display for Progress<'_> {
             ProgressEvent::RefreshStart => "Refreshing state...".into(),
             ProgressEvent::RefreshComplete => "Refresh complete".into(),
             ProgressEvent::ProvisionStart => "Provisioning with 'local-exec'...".into(),
-            ProgressEvent::ProvisionOutput(line) => return write!(f, "{object_address} (local-exec): {line}"),
+            ProgressEvent::ProvisionOutput(line) => {
+                return write!(f, "{object_address} (local-exec): {line}");
+            }
             ProgressEvent::ProvisionComplete => "(local-exec) Provisioning complete".into(),
             ProgressEvent::ProvisionErrored => "(local-exec) Provisioning errored".into(),
             ProgressEvent::Note(text) => text.into(),

@@ -1,10 +1,9 @@
 //! What this engine refuses, found from the configuration alone.
 
-use sluice_engine_eval::functions::UNSUPPORTED;
+use sluice_engine_module::Module;
 use sluice_engine_module::tree::ModuleTree;
-use sluice_engine_module::{Condition, Expression, Module};
 use sluice_engine_state::{OPENTOFU_VERSION, backend};
-use sluice_engine_syntax::{Body, Diagnostic, ExprKind, Span};
+use sluice_engine_syntax::{Diagnostic, Span};
 
 use crate::{EngineResult, fail_if_any};
 
@@ -66,57 +65,6 @@ pub fn check_support(tree: &ModuleTree) -> EngineResult {
         errors.extend(others.map(|provisioner| {
             refuse(&format!("the provisioner {:?}", provisioner.kind), provisioner.span)
         }));
-        for expr in expressions(module) {
-            expr.visit_uses(&mut Vec::new(), &mut |used| {
-                if let ExprKind::Call(call) = &used.kind
-                    && UNSUPPORTED.contains(&call.name.trim_start_matches("core::"))
-                {
-                    errors.push(refuse(&format!("the function {}", call.name), call.name.span));
-                }
-            });
-        }
     }
     fail_if_any(errors)
-}
-
-fn expressions(module: &Module) -> Vec<&Expression> {
-    let mut bodies: Vec<&Body> = module.providers.values().map(|config| &*config.body).collect();
-    let mut conditions: Vec<&Condition> =
-        module.variables.values().flat_map(|variable| &variable.validations).collect();
-    let mut all = Vec::from_iter(module.locals.values().map(|local| &local.value));
-    for resource in module.resources.values() {
-        bodies.extend(
-            [&resource.body]
-                .into_iter()
-                .chain(resource.provisioners.iter().map(|provisioner| &provisioner.body))
-                .map(|body| &**body),
-        );
-        conditions.extend(
-            resource.lifecycle.preconditions.iter().chain(&resource.lifecycle.postconditions),
-        );
-        all.extend(resource.repetition.expression());
-    }
-    for call in module.calls.values() {
-        all.extend(
-            call.arguments
-                .iter()
-                .map(|argument| &argument.value)
-                .chain(call.repetition.expression()),
-        );
-    }
-    all.extend(module.outputs.values().map(|output| &output.value));
-    all.extend(
-        module
-            .imports
-            .iter()
-            .flat_map(|import| [&import.object].into_iter().chain(&import.for_each)),
-    );
-    conditions.extend(module.outputs.values().flat_map(|output| &output.preconditions));
-    conditions.extend(module.checks.values().flat_map(|check| &check.assertions));
-    all.extend(conditions.into_iter().flat_map(|condition| [&condition.test, &condition.message]));
-    while let Some(body) = bodies.pop() {
-        all.extend(body.attributes.iter().map(|attribute| &attribute.value));
-        bodies.extend(body.blocks.iter().map(|block| &*block.body));
-    }
-    all
 }

@@ -114,8 +114,7 @@ impl Module {
     pub fn add_file(&mut self, name: &str, text: &str, sources: &mut Sources) -> Diagnostics {
         let file = sources.add(name, text);
         let (body, diagnostics) = parse_file(Syntax::Native, file, text.as_bytes());
-        let mut reader = BodyReader::default();
-        reader.diagnostics = diagnostics;
+        let mut reader = BodyReader { diagnostics };
         for block in reader.only(&body, &FILE).blocks {
             self.add(&mut reader, &block, sources);
         }

@@ -3,6 +3,7 @@
 mod call_log;
 mod client;
 mod convert;
+pub mod documentation;
 mod launcher;
 mod process;
 mod provider_schema;

@@ -18,7 +18,9 @@ fn nested_objects(nested: &NestedSchema, value: &Value) -> String {
     let object = |value| format!("{{\n{}}}", generated_body(&nested.block, value));
     match nested.nesting {
         Nesting::Single | Nesting::Group => object(value),
-        Nesting::List | Nesting::Set => format!("[\n{}]", String::from_iter(value.parts().map(|it| object(it) + ",\n"))),
+        Nesting::List | Nesting::Set => {
+            format!("[\n{}]", String::from_iter(value.parts().map(|it| object(it) + ",\n")))
+        }
         Nesting::Map => {
             let entry = |(key, value)| format!("{} = {}\n", encode_expression(&key), object(value));
             format!("{{\n{}}}", String::from_iter(value.pairs().map(entry)))
@@ -41,13 +43,18 @@ fn argument(field: &Field, value: &Value) -> String {
 
 fn blocks(field: &Field, nested: &NestedSchema, value: &Value) -> String {
     let name = &field.name;
-    let block = |label: &str, value| format!("{name} {label}{{\n{}}}\n", generated_body(&nested.block, value));
+    let block = |label: &str, value| {
+        format!("{name} {label}{{\n{}}}\n", generated_body(&nested.block, value))
+    };
     match nested.nesting {
         _ if value.is_null() => String::new(),
         _ if !value.marks().is_empty() => format!("{name} {{}} # sensitive\n"),
         Nesting::Single | Nesting::Group => block("", value),
         Nesting::List | Nesting::Set => value.parts().map(|value| block("", value)).collect(),
-        Nesting::Map => value.pairs().map(|(key, value)| block(&(encode_expression(&key) + " "), value)).collect(),
+        Nesting::Map => value
+            .pairs()
+            .map(|(key, value)| block(&(encode_expression(&key) + " "), value))
+            .collect(),
     }
 }
 
@@ -55,12 +62,16 @@ fn blocks(field: &Field, nested: &NestedSchema, value: &Value) -> String {
 /// sensitive values are left out.
 pub fn generated_body(schema: &BlockSchema, object: &Value) -> String {
     let (mut arguments, mut nested_blocks) = (String::new(), String::new());
-    for (field, value) in schema.fields.iter().zip(object.parts()).filter(|(it, _)| !it.is_deprecated) {
+    for (field, value) in
+        schema.fields.iter().zip(object.parts()).filter(|(it, _)| !it.is_deprecated)
+    {
         // The legacy SDK declares `id` as an argument, though it is none.
         let is_id = &*field.name == "id" && field.is_computed;
         match field.blocks() {
             Some(nested) => nested_blocks += &blocks(field, nested, value),
-            None if (field.is_required || field.is_optional) && !is_id => arguments += &argument(field, value),
+            None if (field.is_required || field.is_optional) && !is_id => {
+                arguments += &argument(field, value)
+            }
             None => {}
         }
     }

@@ -6,7 +6,9 @@ use sluice_model::state::StateKey;
 use crate::attempt::Attempt;
 use crate::driver::Driver;
 use crate::error::{JobError, Result};
-use crate::planning::fallback::{Candidates, driver_for_inspection, other_inspectors, with_engine_fallback};
+use crate::planning::fallback::{
+    Candidates, driver_for_inspection, other_inspectors, with_engine_fallback,
+};
 use crate::planning::init::{StateMatch, initialise};
 use crate::workflow::project_code;
 
@@ -29,7 +31,8 @@ async fn locate(
     };
     for release in other_inspectors(attempt, project, candidates, &error).await {
         let checkout = project_code::check_out(attempt, project_task).await?;
-        let driver = Driver::new(attempt, project, &checkout, release, CredentialScope::Plan).await?;
+        let driver =
+            Driver::new(attempt, project, &checkout, release, CredentialScope::Plan).await?;
         match Box::pin(locate_with(driver, project_task)).await {
             Err(JobError::Failed(_)) => {}
             found => return found,

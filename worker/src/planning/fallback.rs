@@ -29,14 +29,16 @@ pub async fn other_inspectors(
     error: &JobError,
 ) -> Vec<Release> {
     let toolchain = &attempt.worker.toolchain;
-    let was_offered = candidates == Candidates::WithEmbedded && toolchain.offers_embedded(&project.engine);
+    let was_offered =
+        candidates == Candidates::WithEmbedded && toolchain.offers_embedded(&project.engine);
     if !was_offered || !matches!(error, JobError::Failed(_)) || is_refusal(error) {
         return Vec::new();
     }
     attempt.log.line("sluice: the embedded engine cannot open the state, so the others try");
     let terraform = toolchain.installed().into_iter().filter(|it| it.engine == Engine::Terraform);
     let newest = terraform.filter(|it| !it.is_legacy()).max_by(|a, b| a.version.cmp(&b.version));
-    let mut releases = Vec::from_iter(toolchain.inspector(&project.engine).await.into_iter().chain(newest));
+    let mut releases =
+        Vec::from_iter(toolchain.inspector(&project.engine).await.into_iter().chain(newest));
     releases.dedup();
     releases
 }

@@ -66,9 +66,15 @@ pub async fn inspect_state(
 }
 
 /// Looks with `release`, in a checkout that no failed `init` has touched.
-async fn inspect_again(attempt: &Attempt, project_task: &ProjectTask, release: Release) -> Result<StateMatch<Inspection>> {
+async fn inspect_again(
+    attempt: &Attempt,
+    project_task: &ProjectTask,
+    release: Release,
+) -> Result<StateMatch<Inspection>> {
     let checkout = project_code::check_out(attempt, project_task).await?;
-    let driver = Driver::new(attempt, &project_task.project, &checkout, release, CredentialScope::Plan).await?;
+    let driver =
+        Driver::new(attempt, &project_task.project, &checkout, release, CredentialScope::Plan)
+            .await?;
     inspect_with(driver, project_task).await
 }
 
@@ -78,11 +84,15 @@ async fn inspect_in(
     checkout: &Checkout,
     candidates: Candidates,
 ) -> Result<StateMatch<Inspection>> {
-    let driver = driver_for_inspection(attempt, &project_task.project, checkout, candidates).await?;
+    let driver =
+        driver_for_inspection(attempt, &project_task.project, checkout, candidates).await?;
     inspect_with(driver, project_task).await
 }
 
-async fn inspect_with(mut driver: Driver<'_>, project_task: &ProjectTask) -> Result<StateMatch<Inspection>> {
+async fn inspect_with(
+    mut driver: Driver<'_>,
+    project_task: &ProjectTask,
+) -> Result<StateMatch<Inspection>> {
     let inspection = match initialise(&mut driver, project_task).await {
         Ok(StateMatch::Other(state)) => return Ok(StateMatch::Other(state)),
         Ok(StateMatch::Expected(())) => {

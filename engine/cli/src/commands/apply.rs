@@ -10,11 +10,11 @@ use sluice_engine_state::{State, StateStore};
 use sluice_engine_syntax::Diagnostic;
 
 use super::plan::{LockedPlan, PlanFlags, to_saved_plan};
-use crate::{json_log, persister};
 use crate::plan_file::{PlanFile, fingerprint};
 use crate::preview::{load_memory, save_memory};
 use crate::session::{CliSession, file_error};
 use crate::terminal::{confirm, print, print_message, print_success};
+use crate::{json_log, persister};
 
 const OPERATION: &str = "OperationTypeApply";
 
@@ -105,11 +105,16 @@ fn report_result(args: &Args, mode: PlanMode, working_state: &WorkingState) -> E
     let imported = if imported > 0 { format!("{imported} imported, ") } else { String::new() };
     let forgotten = if forgotten > 0 { format!(", {forgotten} forgotten") } else { String::new() };
     let (operation, message) = match mode {
-        PlanMode::Destroy => ("destroy", format!("Destroy complete! Resources: {destroyed} destroyed{forgotten}.")),
-        _ => ("apply", format!(
-            "Apply complete! Resources: {imported}{added} added, {changed} changed, \
+        PlanMode::Destroy => {
+            ("destroy", format!("Destroy complete! Resources: {destroyed} destroyed{forgotten}."))
+        }
+        _ => (
+            "apply",
+            format!(
+                "Apply complete! Resources: {imported}{added} added, {changed} changed, \
              {destroyed} destroyed{forgotten}."
-        )),
+            ),
+        ),
     };
     let outputs = working_state.snapshot().outputs;
     if args.planning.json {

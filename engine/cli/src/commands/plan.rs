@@ -105,7 +105,12 @@ impl PlanFlags {
 
     /// Locks the state, creates a plan, and prints it. `generate_to` is the file of
     /// `-generate-config-out`.
-    pub fn plan(&self, session: &mut CliSession, operation: &str, generate_to: Option<&Path>) -> EngineResult<LockedPlan> {
+    pub fn plan(
+        &self,
+        session: &mut CliSession,
+        operation: &str,
+        generate_to: Option<&Path>,
+    ) -> EngineResult<LockedPlan> {
         let options = self.options()?;
         let generate = |path| generate_config::write(path, &self.variables.0, session);
         let generated = generate_to.map(generate).transpose()?.flatten();
@@ -145,7 +150,8 @@ impl PlanFlags {
         if self.json {
             json_log::plan(&serde_json::from_str(&json).unwrap_or_default());
         } else {
-            let text = if plan.has_changes() { session.render_plan(&json)? } else { NO_CHANGES.into() };
+            let text =
+                if plan.has_changes() { session.render_plan(&json)? } else { NO_CHANGES.into() };
             print_message(&format!("\n{text}"));
         }
         Ok(LockedPlan { plan, project, store, backend, json })

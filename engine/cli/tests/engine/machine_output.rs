@@ -16,7 +16,9 @@ fn messages(done: CommandOutput) -> Vec<String> {
     assert_eq!(done.err, "");
     let message = |line| {
         let mut message: Value = serde_json::from_str(line).unwrap();
-        for varying in ["/@timestamp", "/@message", "/tofu", "/hook/elapsed_seconds", "/hook/output"] {
+        for varying in
+            ["/@timestamp", "/@message", "/tofu", "/hook/elapsed_seconds", "/hook/output"]
+        {
             message.pointer_mut(varying).map(Value::take);
         }
         if let Some(diagnostic) = message.get_mut("diagnostic") {
@@ -44,7 +46,13 @@ fn json_messages_are_opentofus() {
         let created = workdir.run(engine, "apply -json -auto-approve");
         workdir.write("main.tf", &format!("{LAB}{second}"));
         let planned = workdir.run(engine, "plan -json -out=saved");
-        [created, planned, workdir.run(engine, "apply -json saved"), workdir.run(engine, "apply -json")].map(messages)
+        [
+            created,
+            planned,
+            workdir.run(engine, "apply -json saved"),
+            workdir.run(engine, "apply -json"),
+        ]
+        .map(messages)
     });
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert!(ours == theirs, "{}\nOpenTofu:\n{}", ours.join("\n"), theirs.join("\n"));
@@ -67,7 +75,8 @@ fn generated_configuration_is_opentofus() {
         workdir.run(engine, "plan -generate-config-out=generated.tf").fails(&["exists"]);
         let text = workdir.read("generated.tf");
         let mut blocks = Vec::from_iter(text.split("\nresource ").skip(1).map(|block| {
-            Vec::from_iter(block.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))).join("\n")
+            Vec::from_iter(block.lines().filter(|line| !line.is_empty() && !line.starts_with('#')))
+                .join("\n")
         }));
         blocks.sort();
         blocks.join("\n")

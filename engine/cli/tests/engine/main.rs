@@ -6,12 +6,15 @@ mod commands;
 mod comparison;
 mod ephemeral;
 mod faults;
+mod formatting;
 mod generator;
+mod inspecting;
 mod installing;
 mod lab;
 mod machine_output;
 mod outages;
 mod pair;
+mod provider_commands;
 mod refresh;
 mod scenarios;
 mod schema_generator;
@@ -20,6 +23,7 @@ mod services;
 #[path = "../../../install/tests/support/signer.rs"]
 #[expect(dead_code, reason = "the installer's own tests use the rest")]
 mod signer;
+mod typing;
 mod workdir;
 
 use libtest_mimic::{Arguments, Trial};
@@ -46,6 +50,9 @@ fn main() {
     if std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some() {
         return lab::serve();
     }
+    if std::env::var_os(typing::PLAN_TEXT).is_some() {
+        return typing::run_engine();
+    }
     let mut arguments = Arguments::from_args();
     arguments.test_threads = arguments
         .test_threads
@@ -59,6 +66,10 @@ fn main() {
         installing::trials(),
         commands::trials(),
         ephemeral::trials(),
+        formatting::trials(),
+        inspecting::trials(),
+        provider_commands::trials(),
+        typing::trials(),
         generator::trials(),
         schema_generator::trials(),
         refresh::trials(),

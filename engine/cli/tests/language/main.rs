@@ -2,11 +2,13 @@
 //! language`.
 
 mod configuration;
+mod console;
 mod diagnostics;
 mod expressions;
 mod files;
 mod fuzz;
 mod generator;
+mod gzip;
 mod limits;
 mod oracle;
 

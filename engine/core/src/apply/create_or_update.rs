@@ -153,7 +153,10 @@ impl Applier<'_> {
             object.value = change.after;
             if change.action == ChangeAction::Update {
                 op.report(ProgressEvent::Start(Activity::Update), Some(&change.before));
-                op.report(ProgressEvent::Complete(Activity::Update, Duration::ZERO), Some(&object.value));
+                op.report(
+                    ProgressEvent::Complete(Activity::Update, Duration::ZERO),
+                    Some(&object.value),
+                );
                 self.working_state.count(|counts| counts.changed += 1);
                 self.working_state.put(&op.object_address, op.record(&object)?);
             }
@@ -212,68 +215,64 @@ impl Applier<'_> {
         let old_identity =
             old_identity.map(|old| if is_new { (0, serde_json::Value::Null) } else { old });
         let apply = || {
-                let (response, reported) = op.try_call_provider(|provider, reported| {
-                    provider.apply(&op.subject, request, reported)
-                });
-                let Some(response) = response.filter(|response| !response.object.value.is_null())
-                else {
-                    return reported.and(Err(op
-                        .provider_bug(INCONSISTENT, &Error::new("it gave back no object"))
-                        .into()));
-                };
-                let value = &response.object.value;
-                let consistency = if !value.is_wholly_known() {
-                    Err(Error::new("it left a value unknown"))
-                } else if schema.holds_write_only(value) {
-                    Err(Error::new("it gave back a write-only value"))
-                } else if response.is_legacy {
-                    Ok(())
-                } else {
-                    check_outcome(
-                        &schema.with_empty_blocks(&next),
-                        &schema.with_empty_blocks(value),
-                    )
-                };
-                let outcome = reported.and_then(|()| {
-                    Ok(consistency.map_err(|why| op.provider_bug(INCONSISTENT, &why))?)
-                });
-                let provisioners = Vec::from_iter(
-                    declared
-                        .block
-                        .provisioners
-                        .iter()
-                        .filter(|provisioner| is_new && !provisioner.is_on_destroy),
+            let (response, reported) = op.try_call_provider(|provider, reported| {
+                provider.apply(&op.subject, request, reported)
+            });
+            let Some(response) = response.filter(|response| !response.object.value.is_null())
+            else {
+                return reported.and(Err(op
+                    .provider_bug(INCONSISTENT, &Error::new("it gave back no object"))
+                    .into()));
+            };
+            let value = &response.object.value;
+            let consistency = if !value.is_wholly_known() {
+                Err(Error::new("it left a value unknown"))
+            } else if schema.holds_write_only(value) {
+                Err(Error::new("it gave back a write-only value"))
+            } else if response.is_legacy {
+                Ok(())
+            } else {
+                check_outcome(&schema.with_empty_blocks(&next), &schema.with_empty_blocks(value))
+            };
+            let outcome = reported
+                .and_then(|()| Ok(consistency.map_err(|why| op.provider_bug(INCONSISTENT, &why))?));
+            let provisioners = Vec::from_iter(
+                declared
+                    .block
+                    .provisioners
+                    .iter()
+                    .filter(|provisioner| is_new && !provisioner.is_on_destroy),
+            );
+            let sensitive = change.after.paths_marked(Marks::SENSITIVE);
+            object.value = schema
+                .mark(&schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE));
+            object.identity =
+                op.identity_to_store(response.object.identity.as_ref(), &old_identity);
+            // A new object stays tainted if the engine dies before its provisioners finish.
+            object.private = response.object.private;
+            object.is_tainted = is_new && (outcome.is_err() || !provisioners.is_empty());
+            self.working_state.put(object_address, op.record(&object)?);
+            outcome?;
+            if !provisioners.is_empty() {
+                scope.frame.set_instance(
+                    declared.id,
+                    &object_address.instance.key,
+                    object.value.clone(),
                 );
-                let sensitive = change.after.paths_marked(Marks::SENSITIVE);
-                object.value = schema.mark(
-                    &schema.without_write_only(value).marked_at(&sensitive, Marks::SENSITIVE),
-                );
-                object.identity =
-                    op.identity_to_store(response.object.identity.as_ref(), &old_identity);
-                // A new object stays tainted if the engine dies before its provisioners finish.
-                object.private = response.object.private;
-                object.is_tainted = is_new && (outcome.is_err() || !provisioners.is_empty());
-                self.working_state.put(object_address, op.record(&object)?);
-                outcome?;
-                if !provisioners.is_empty() {
-                    scope.frame.set_instance(
-                        declared.id,
-                        &object_address.instance.key,
-                        object.value.clone(),
-                    );
-                    for provisioner in provisioners {
-                        provision(op, provisioner, &scope.with_self(&object.value))?;
-                    }
-                    self.working_state.put(
-                        object_address,
-                        op.record(&InstanceObject { is_tainted: false, ..object.clone() })?,
-                    );
+                for provisioner in provisioners {
+                    provision(op, provisioner, &scope.with_self(&object.value))?;
                 }
-                Ok(object.value)
-};
+                self.working_state.put(
+                    object_address,
+                    op.record(&InstanceObject { is_tainted: false, ..object.clone() })?,
+                );
+            }
+            Ok(object.value)
+        };
         let activity = if is_new { Activity::Create } else { Activity::Update };
         let shown = |value: &Value| Some(value.clone());
-        let value = op.control.perform(object_address, activity, Some(&change.before), apply, shown)?;
+        let value =
+            op.control.perform(object_address, activity, Some(&change.before), apply, shown)?;
         self.working_state
             .count(|counts| if is_new { counts.added += 1 } else { counts.changed += 1 });
         Ok(value)

@@ -41,33 +41,38 @@ impl Applier<'_> {
             if op.object_address.deposed.is_some() { &op.plan_delete(&object)? } else { change };
         let (private, identity) = (&change.private, change.after_identity.as_ref());
         let delete = || {
-                self.run_destroy_provisioners(&op, &object)?;
-                let prior = object.value.unmarked_deep();
-                let null = op.resource_type().block.null();
-                let request =
-                    ChangeRequest { prior: &prior, next: &null, config: &null, private, identity };
-                let (response, reported) = op.try_call_provider(|provider, reported| {
-                    provider.apply(&op.subject, request, reported)
-                });
-                let Some(left) = response
-                    .map(|response| response.object)
-                    .filter(|object| !object.value.is_null())
-                else {
-                    return reported.map(|()| self.working_state.remove(&op.object_address));
-                };
-                let value = with_marks(&left.value, &record, op.resource_type());
-                self.working_state.put(
-                    &op.object_address,
-                    op.record(&InstanceObject { value, private: left.private, ..object.clone() })?,
-                );
-                reported.and(Err(op
-                    .provider_bug(
-                        "Provider returned invalid result object after apply",
-                        &Error::new("it kept what it was to destroy"),
-                    )
-                    .into()))
-};
-        op.control.perform(&op.object_address, Activity::Delete, Some(&object.value), delete, |()| None)?;
+            self.run_destroy_provisioners(&op, &object)?;
+            let prior = object.value.unmarked_deep();
+            let null = op.resource_type().block.null();
+            let request =
+                ChangeRequest { prior: &prior, next: &null, config: &null, private, identity };
+            let (response, reported) = op.try_call_provider(|provider, reported| {
+                provider.apply(&op.subject, request, reported)
+            });
+            let Some(left) =
+                response.map(|response| response.object).filter(|object| !object.value.is_null())
+            else {
+                return reported.map(|()| self.working_state.remove(&op.object_address));
+            };
+            let value = with_marks(&left.value, &record, op.resource_type());
+            self.working_state.put(
+                &op.object_address,
+                op.record(&InstanceObject { value, private: left.private, ..object.clone() })?,
+            );
+            reported.and(Err(op
+                .provider_bug(
+                    "Provider returned invalid result object after apply",
+                    &Error::new("it kept what it was to destroy"),
+                )
+                .into()))
+        };
+        op.control.perform(
+            &op.object_address,
+            Activity::Delete,
+            Some(&object.value),
+            delete,
+            |()| None,
+        )?;
         self.working_state.count(|counts| counts.destroyed += 1);
         Ok(())
     }

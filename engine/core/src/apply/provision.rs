@@ -72,9 +72,9 @@ pub fn provision(op: &InstanceOp, provisioner: &Provisioner, scope: &EvalScope) 
         "" => "The command is empty.".to_owned(),
         _ => match execute(command, op.control, &mut on_line) {
             Ok(status) if status.success() => {
-op.report(ProgressEvent::ProvisionComplete, None);
-return Ok(());
-}
+                op.report(ProgressEvent::ProvisionComplete, None);
+                return Ok(());
+            }
             Ok(status) => {
                 format!("The command failed ({status}).\n\n{}", Vec::from(last).join("\n"))
             }

@@ -7,8 +7,8 @@ use sluice_engine_state::{Attributes, StateObject};
 use sluice_engine_value::{Marks, Value};
 
 use super::InstanceOp;
-use crate::{Activity, EngineResult, ProgressEvent};
 use crate::object::{InstanceObject, with_marks, without_unknown_attributes};
+use crate::{Activity, EngineResult, ProgressEvent};
 
 impl<'a> InstanceOp<'a> {
     pub fn validate(&self, config: &Value) -> EngineResult {
@@ -171,7 +171,8 @@ impl<'a> InstanceOp<'a> {
             Ok(value.marked_at(&config.paths_marked(Marks::SENSITIVE), Marks::SENSITIVE))
         };
         let shown = |value: &Value| Some(self.resource_type().block.mark(value));
-        let value = self.control.perform(&self.object_address, Activity::Read, None, read, shown)?;
+        let value =
+            self.control.perform(&self.object_address, Activity::Read, None, read, shown)?;
         Ok(InstanceObject::new(value, Vec::new()))
     }
 }

@@ -32,7 +32,7 @@ impl Planner<'_> {
         let config = schema.decode(&declared.block.body, &scope)?;
         if !config.is_wholly_known() || self.must_wait(declared, instance) {
             let deferred = ProgressEvent::Note("Deferred to the apply");
-self.walk.control.report(&instance.clone().into(), deferred, None);
+            self.walk.control.report(&instance.clone().into(), deferred, None);
             return scope.finish_instance(declared, instance, &deferred_value(schema, &config));
         }
         locked(&self.draft).validated.insert(declared.id);

@@ -51,6 +51,71 @@ fn identity_of(
     }
     let attribute = |field: &Field| {
         let name = &field.name;
+        let given = match value.get(name) {
+            Some(given) => {
+                convert(given, &field.ty).map_err(|why| format!("{name} does not fit: {why}."))
+            }
+            None if field.is_required => Err(format!("The identity of {kind} needs {name}.")),
+            None => Ok(Value::null(field.ty.clone())),
+        };
+        Ok((name.clone(), given.map_err(|detail| invalid(expr, detail))?))
+    };
+    schema.fields.iter().map(attribute).collect::<Result<Vec<_>, _>>().map(Value::object)
+}
+
+fn resolve(
+    import: &Import,
+    declared: &DeclaredResource,
+    scope: EvalScope,
+) -> EngineResult<(Instance, ImportTarget)> {
+    let value = evaluate(&import.object, &scope)?;
+    let target = if import.is_by_identity {
+        ImportTarget::Identity(identity_of(
+            &import.object,
+            &value,
+            &declared.subject.resource_type,
+        )?)
+    } else {
+        ImportTarget::Id(id_of(&import.object, &value)?)
+    };
+    let address = Address::parse_with(&import.to, &mut |expr| {
+        let key = evaluate(expr, &scope).map_err(|mut errors| errors.swap_remove(0))?;
+        Key::of(&key).filter(|_| key.marks().is_empty()).ok_or_else(|| {
+            invalid(
+                expr,
+                "A key must be a string or a whole number that the plan knows, and not sensitive.",
+            )
+        })
+    })?;
+    Ok((address.into_instance().expect("only a resource can be a target"), target))
+}
+
+impl Planner<'_> {
+    /// Marks an imported object as sensitive wherever its configuration is. Otherwise the plan
+    /// would show those values, and would update the object only to change its marks.
+    pub(super) fn with_config_marks(
+        &self,
+        object: InstanceObject,
+        declared: &DeclaredResource,
+        scope: EvalScope,
+    ) -> EngineResult<InstanceObject> {
+        let any = RepetitionData::any(&declared.block.repetition);
+        let schema = &declared.subject.resource_type.block;
+        let sensitive = match schema.decode(&declared.block.body, &scope.of(&any)) {
+            Ok(config) => config.paths_marked(Marks::SENSITIVE),
+            // A plan that only imports accepts an incomplete resource block.
+            Err(_) if self.options.import.is_some() => Vec::new(),
+            Err(errors) => return Err(errors),
+        };
+        Ok(InstanceObject { value: object.value.marked_at(&sensitive, Marks::SENSITIVE), ..object })
+    }
+
+    /// What each instance of this block is to import, if anything.
+    pub(super) fn imports(
+        &self,
+        declared: &DeclaredResource,
+        present: &HashSet<Instance>,
+    ) -> EngineResult<HashMap<Instance, ImportTarget>> {
         let mut targets = HashMap::new();
         match &self.options.import {
             Some(ImportSource::Command(instance, id)) => {

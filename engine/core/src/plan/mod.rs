@@ -184,7 +184,9 @@ impl PlanInputs<'_> {
             let mut configs = match self.options.import {
                 Some(_) => BTreeMap::new(),
                 None => validate::evaluate(&context.new_walk(WalkOperation::Validate, false))
-                .map_err(|it| validate::with_other_errors(it, context.project, context.control))?,
+                    .map_err(|it| {
+                        validate::with_other_errors(it, context.project, context.control)
+                    })?,
             };
             let draft = std::thread::scope(|scope| {
                 let providers = Vec::from_iter(early.iter().map(|early| early.provider_id));
