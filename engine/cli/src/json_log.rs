@@ -158,9 +158,14 @@ fn items<'a>(plan: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> {
     plan[name].as_array().into_iter().flatten()
 }
 
-/// Reports each change of a plan.
-pub fn planned_changes(plan: &Value) {
-    for change in items(plan, "resource_changes").map(change).filter(|it| it["action"] != "noop") {
+/// Reports what a saved plan has left to do. Its moves and imports are in its state already.
+pub fn saved_plan(plan: &Value) {
+    planned_changes(plan, &["noop", "move", "import"]);
+}
+
+fn planned_changes(plan: &Value, left_out: &[&str]) {
+    let is_shown = |change: &Value| left_out.iter().all(|action| change["action"] != *action);
+    for change in items(plan, "resource_changes").map(change).filter(is_shown) {
         let [address, action] = [&change["resource"]["addr"], &change["action"]]
             .map(|it| it.as_str().unwrap_or_default());
         emit("planned_change", &format!("{address}: Plan to {action}"), json!({"change": change}));
@@ -178,7 +183,7 @@ pub fn plan(plan: &Value) {
             json!({"change": change}),
         );
     }
-    planned_changes(plan);
+    planned_changes(plan, &["noop"]);
     let changes = || items(plan, "resource_changes").map(|it| &it["change"]);
     let count =
         |action| changes().flat_map(|it| items(it, "actions")).filter(|it| *it == action).count();

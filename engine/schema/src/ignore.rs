@@ -8,6 +8,8 @@ use crate::BlockSchema;
 /// changes nothing, unless its last step is a map's key.
 pub fn keep_prior(prior: &Value, config: &Value, path: &[PathStep]) -> Value {
     match (path, config.ty()) {
+        // OpenTofu does not ignore a map that is unknown as a whole.
+        ([], Type::Map(_)) if !config.is_known() => config.clone(),
         ([], _) => prior.clone(),
         ([PathStep::Index(key)], Type::Map(element)) if config.is_known() => {
             let Some(key) = key.as_text() else { return config.clone() };

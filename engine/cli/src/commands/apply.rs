@@ -222,7 +222,7 @@ fn load_saved_plan(
         return stale("The state has changed since.");
     }
     if planning.json {
-        json_log::planned_changes(&serde_json::from_str(file.json.get()).unwrap_or_default());
+        json_log::saved_plan(&serde_json::from_str(file.json.get()).unwrap_or_default());
     }
     let backend = file.backend.kind;
     Ok((ApprovedPlan { project, saved_plan, variables, prior, store, backend }, now))

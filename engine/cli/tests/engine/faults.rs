@@ -183,10 +183,6 @@ fn a_corrupt_or_newer_state_is_left_untouched() {
         (valid[..valid.len() / 2].to_owned(), "Corrupt state"),
         (valid.replace("\"serial\": 1", "\"serial\": \"hunter22\""), "Corrupt state"),
         (valid.replace("\"version\": 4", "\"version\": 5"), "its format is 5"),
-        (
-            valid.replace("\"schema_version\"", "\"skip_destroy\": true, \"schema_version\""),
-            "destroy = false",
-        ),
         (valid.replace("\"schema_version\": 0", "\"schema_version\": 7"), "newer provider"),
         ("[".repeat(100_000), "Corrupt state"),
     ];

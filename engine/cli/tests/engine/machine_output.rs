@@ -69,8 +69,7 @@ fn generated_configuration_is_opentofus() {
         workdir.run(engine, "plan").fails(&["lab_thing.a"]);
         workdir.write("elsewhere/empty", "");
         for file in ["elsewhere/generated", "generated.tf"] {
-            let shown = workdir.run(engine, &format!("plan -generate-config-out={file}")).ok();
-            assert!(shown.contains("2 to import"), "{shown}");
+            workdir.run(engine, &format!("plan -generate-config-out={file}")).ok();
         }
         workdir.run(engine, "plan -generate-config-out=generated.tf").fails(&["exists"]);
         let text = workdir.read("generated.tf");

@@ -123,6 +123,18 @@ pub fn required_providers(
         for (local, wanted) in declared.chain(configured).chain(used) {
             all.entry(module.provider_source(local)).or_default().extend(wanted.cloned());
         }
+        // An import may have no resource block yet, which `-generate-config-out` then writes.
+        for import in module.imports.iter().filter(|import| import.resource.modules.is_empty()) {
+            let name = import.resource.resource.as_ref().map(|(name, _)| name);
+            let name = name.filter(|name| !module.resources.contains_key(name));
+            let local = name.and_then(|name| match &import.provider {
+                Some(provider) => Some(&*provider.local),
+                None => name.kind.split('_').next(),
+            });
+            local
+                .into_iter()
+                .for_each(|local| _ = all.entry(module.provider_source(local)).or_default());
+        }
     }
     for stored in
         state.iter().flat_map(|state| state.objects.values()).map(|record| &record.provider.source)
