@@ -9,6 +9,7 @@
 #   $SLUICE_TOOLS/terragrunt/bin    Terragrunt
 #   $SLUICE_TOOLS/deploy/bin        Helm, Compose and Prometheus
 #   $SLUICE_TOOLS/kubernetes/bin    etcd, the control plane and kubectl, only for scripts/test --all
+#   $SLUICE_TOOLS/azurite           Azurite and its Node.js, only for scripts/test --all
 #   $SLUICE_TOOLS/lint/bin          shellcheck and cargo-deny
 #   $SLUICE_TOOLS/actionlint/bin    actionlint
 #   $SLUICE_TOOLS/browser           Chromium and its driver, unless they are on PATH
@@ -84,6 +85,7 @@ install_tools() {
       kubernetes) install_set "$name" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 ;;
       actionlint) install_set "$name" actionlint=1.7.12 ;;
       aws) install_set aws terraform-provider-aws=6.28.0 moto=5.1.22 flask flask-cors ;;
+      azurite) install_azurite ;;
       pgbouncer) install_pgbouncer ;;
       ssh)
         if ! command -v ssh-keygen >/dev/null; then
@@ -193,6 +195,16 @@ install_axe() (
   archive=$(npm pack --silent --no-update-notifier axe-core@4.11.0)
   tar --extract --to-stdout --file "$archive" package/axe.min.js >axe.js
   rm "$archive"
+)
+
+install_azurite() (
+  install_set azurite nodejs=22
+  home="$SLUICE_TOOLS/azurite"
+  [ ! -e "$home/node_modules/.bin/azurite-blob" ] || exit 0
+  echo "Installing Azurite into $home" >&2
+  umask 022
+  "$home/bin/node" "$home/bin/npm" install --prefix "$home" --silent --ignore-scripts --no-audit \
+    --no-fund --no-update-notifier azurite@3.37.0 >&2
 )
 
 install_lint_tools() {

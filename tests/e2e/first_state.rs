@@ -79,7 +79,7 @@ async fn a_new_project_in_gcs_gets_its_state_from_the_first_apply() {
              module \"m\" {{\n  source = \"../modules/m\"\n}}\n"
         )
     };
-    let config = "parallel_apply: false\nprojects:\n  - {dir: app}\n  - {dir: old, workspace: eu, engine: terraform}\n";
+    let config = "parallel_apply: false\nprojects:\n  - {dir: app, engine: opentofu}\n  - {dir: old, workspace: eu, engine: terraform}\n";
     let edits = [
         write("sluice.yaml", config),
         write("modules/m/main.tf", counted("a")),

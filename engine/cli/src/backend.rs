@@ -75,6 +75,7 @@ impl BackendConfig {
             digest.as_ref().iter().take(4).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
         settings.span = block.map(|block| block.span);
         settings.extend(overrides);
+        backend::shape_for_record(&kind, &mut settings)?;
         Ok((Self { kind, config: raw(&settings), hash }, settings))
     }
 

@@ -58,6 +58,10 @@ pub fn persist_during(
                 if is_due {
                     store.checkpoint(working_state.snapshot());
                     next = start + interval.max(start.elapsed() * 10);
+                    if store.has_lost_lock() {
+                        print_message("The state's lock is lost, so nothing more is begun.");
+                        return control.stop();
+                    }
                 } else if is_check_due {
                     store.keep_lock();
                 }

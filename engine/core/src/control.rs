@@ -57,6 +57,10 @@ impl OperationControl {
         }
     }
 
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }

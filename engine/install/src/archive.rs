@@ -20,6 +20,18 @@ impl ArchiveFormat {
         endings.into_iter().find(|ending| name.ends_with(ending.0)).map(|ending| ending.1)
     }
 
+    /// The format that the first bytes of `file` show.
+    pub fn of_content(file: &mut File) -> std::io::Result<Option<Self>> {
+        let mut start = Vec::new();
+        file.rewind()?;
+        file.take(2).read_to_end(&mut start)?;
+        Ok(match start[..] {
+            [b'P', b'K'] => Some(Self::Zip),
+            [0x1f, 0x8b] => Some(Self::TarGz),
+            _ => None,
+        })
+    }
+
     /// Unpacks `file` into `dir`. Both the zip and the tar library keep every entry within `dir`.
     pub fn unpack(self, mut file: File, dir: &Path) -> InstallResult<()> {
         file.rewind()?;

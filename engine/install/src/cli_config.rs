@@ -1,6 +1,7 @@
 //! `.tofurc` or `.terraformrc`: where providers come from, and the tokens of registries.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use sluice_engine_eval::{Diagnostics, constant};
@@ -9,6 +10,7 @@ use sluice_engine_syntax::{Block, Body, Diagnostic, FileId, Sources, Syntax, par
 use sluice_engine_value::Value;
 use url::Url;
 
+use crate::oci::OciCredentials;
 use crate::variable;
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub struct CliConfig {
     pub warnings: Diagnostics,
     /// What service discovery would answer for each host.
     pub(crate) services: HashMap<String, Value>,
+    pub(crate) oci: OciCredentials,
 }
 
 struct InstallationMethod {
@@ -38,9 +41,9 @@ pub(crate) enum PackageOrigin {
 
 fn labels(kind: &str) -> Option<usize> {
     match kind {
-        "credentials" | "host" | "credentials_helper" => Some(1),
+        "credentials" | "host" | "credentials_helper" | "oci_credentials" => Some(1),
         "provider_installation" | "direct" | "filesystem_mirror" | "network_mirror" => Some(0),
-        "dev_overrides" | "oci_mirror" => Some(0),
+        "dev_overrides" | "oci_mirror" | "oci_default_credentials" => Some(0),
         _ => None,
     }
 }
@@ -70,6 +73,16 @@ fn matches(pattern: &str, source: &ProviderSource) -> bool {
     let parts = pattern.rsplit('/').chain([&*public]);
     let own = [&source.name, &source.namespace, &source.host];
     own.into_iter().zip(parts).all(|(own, part)| part == "*" || part == &**own)
+}
+
+/// The host that a variable such as `TF_TOKEN_my__registry_example_com` is for.
+fn host_of_variable(name: &str) -> Option<String> {
+    canonical(&name.strip_prefix("TF_TOKEN_")?.replace("__", "-").replace('_', "."))
+}
+
+/// `host` in small letters and Punycode, and without the usual port.
+fn canonical(host: &str) -> Option<String> {
+    Some(Url::parse(&format!("https://{host}")).ok()?.authority().to_owned())
 }
 
 impl InstallationMethod {
@@ -144,6 +157,7 @@ impl CliConfig {
                 "credentials" => _ = self.tokens.insert(host, text(&block, "token")?),
                 "host" => _ = self.services.insert(host, value(&block.body, "services")?),
                 "credentials_helper" => return Err(unsupported(&block)),
+                "oci_credentials" | "oci_default_credentials" => self.oci.add(&block, path)?,
                 "provider_installation" => {
                     let blocks = block.body.with_blocks(labels, &mut errors).blocks;
                     self.methods = Some(
@@ -189,10 +203,11 @@ impl CliConfig {
         if self.is_anonymous {
             return None;
         }
-        let names =
-            [host.to_owned(), host.replace('.', "_"), host.replace('-', "__").replace('.', "_")];
-        let inherited =
-            names.iter().find_map(|name| std::env::var(format!("TF_TOKEN_{name}")).ok());
+        let wanted = canonical(host)?;
+        let is_wanted =
+            |name: &OsStr| name.to_str().and_then(host_of_variable).as_ref() == Some(&wanted);
+        let inherited = std::env::vars_os().find(|(name, _)| is_wanted(name));
+        let inherited = inherited.and_then(|(_, token)| token.into_string().ok());
         inherited.or_else(|| self.tokens.get(host).cloned())
     }
 }
@@ -211,10 +226,13 @@ impl CliConfigText<'_> {
         bodies.any(|body| body.get(name).is_some() || body.blocks_of(name).next().is_some())
     }
 
-    /// Every token that can be learnt from the file, even from a comment or an invalid block.
+    /// Every token or password that can be learnt from the file, even from a comment or an invalid block.
     pub fn tokens(&self) -> Vec<String> {
         let tokens_in = |body: &Body| {
-            let tokens = body.attributes.iter().filter(|setting| setting.name.ends_with("token"));
+            let tokens = body
+                .attributes
+                .iter()
+                .filter(|setting| setting.name.ends_with("token") || &*setting.name == "password");
             Vec::from_iter(tokens.filter_map(|token| Some(token.value.as_text()?.to_string())))
         };
         let whole = lenient(self.0);
@@ -244,9 +262,22 @@ mod tests {
             "credentials \"a.test\" {\n  token = \"one/#,{x}\" # token = \"two\"\n}\n\
              # credentials \"b.test\" { token = \"three\" }\n\
              /*\n  token = \"four/+=\"\n*/\n\
-             credentials \"c.test\" { token = \"five\", other = \"kept\" }\n",
+             credentials \"c.test\" { token = \"five\", other = \"kept\" }\n\
+             oci_credentials \"d.test\" {\n  password = \"six\"\n}\n",
         );
-        assert_eq!(file.tokens(), ["five", "four/+=", "one/#,{x}", "three", "two"]);
+        assert_eq!(file.tokens(), ["five", "four/+=", "one/#,{x}", "six", "three", "two"]);
+    }
+
+    #[test]
+    fn a_variable_names_its_host_in_any_case_and_spelling() {
+        for (name, host) in [
+            ("TF_TOKEN_MY__REGISTRY_EXAMPLE_COM", "my-registry.example.com"),
+            ("TF_TOKEN_my-registry.Example_com", "my-registry.example.com"),
+            ("TF_TOKEN_xn____caf__dma_fr", "café.fr"),
+        ] {
+            assert_eq!(host_of_variable(name).unwrap(), canonical(host).unwrap());
+        }
+        assert_eq!(host_of_variable("TF_VAR_example_com"), None);
     }
 
     #[test]

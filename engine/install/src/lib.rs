@@ -1,6 +1,7 @@
 //! Getting the providers and the modules that a configuration needs.
 
 mod archive;
+mod bucket;
 mod cache;
 mod cli_config;
 mod hash;
@@ -8,6 +9,8 @@ mod lock_file;
 mod mirror;
 mod module_source;
 mod modules;
+mod netrc;
+mod oci;
 mod providers;
 mod registry;
 mod signature;
@@ -27,8 +30,21 @@ pub use providers::{Installer, Package, Requirements};
 pub use registry::{PublishedVersion, Registries};
 pub use signature::Keys;
 pub use sluice_engine_module::ProviderSource;
+use sluice_engine_syntax::Diagnostic;
 
 type InstallResult<T> = Result<T, sluice_net::Failure>;
+
+/// A failure that has its diagnostic already, such as a refusal.
+#[derive(Debug)]
+struct Diagnosed(Diagnostic);
+
+impl std::fmt::Display for Diagnosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.detail)
+    }
+}
+
+impl std::error::Error for Diagnosed {}
 
 /// This machine's platform as Go names it, such as `linux_amd64`.
 pub fn platform() -> String {

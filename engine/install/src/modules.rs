@@ -1,4 +1,4 @@
-//! Modules from registries, git and archives, and the manifest that says where they are installed.
+//! Modules from registries, git, archives and buckets, and the manifest that says where they are installed.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,9 +10,10 @@ use sluice_engine_module::tree::RemoteCall;
 use sluice_engine_syntax::Diagnostic;
 use sluice_engine_versions::Constraints;
 
+use crate::archive::ArchiveFormat;
 use crate::module_source::{ModuleOrigin, parse};
 use crate::registry::VersionList;
-use crate::{InstallResult, Registries, clear, data_dir};
+use crate::{Diagnosed, InstallResult, Registries, clear, data_dir};
 
 #[derive(Default)]
 pub struct Modules {
@@ -45,20 +46,21 @@ struct ModuleVersions {
 #[derive(Deserialize)]
 struct ModuleLocation {
     location: String,
+    /// If this is set, the location is the URL of an archive, whatever its name.
+    use_registry_credentials: Option<bool>,
 }
 
 fn manifest_path() -> PathBuf {
     data_dir().join("modules/modules.json")
 }
 
+fn unsupported(what: &str) -> Diagnostic {
+    let detail = format!("The embedded engine does not support {what}.");
+    Diagnostic::error("Unsupported module source", detail).refusing()
+}
+
 fn parse_remote(remote: &RemoteCall) -> Result<(ModuleOrigin, String, Constraints), Diagnostic> {
-    let (origin, within) = parse(remote.source).map_err(|what| {
-        Diagnostic::error(
-            "Unsupported module source",
-            format!("The embedded engine does not support {what}."),
-        )
-        .refusing()
-    })?;
+    let (origin, within) = parse(remote.source).map_err(|what| unsupported(&what))?;
     let allowed = match (remote.version, &origin) {
         (None, _) => Some(Constraints::default()),
         (Some(text), ModuleOrigin::Registry(..)) => Constraints::parse(text),
@@ -132,9 +134,12 @@ impl Modules {
                 Ok(dir)
             },
         );
-        installed.map_err(|why| {
-            let detail = format!("module.{}: {}.", remote.key, sluice_net::explain(&*why));
-            Diagnostic::error("Failed to download module", detail)
+        installed.map_err(|why| match why.downcast::<Diagnosed>() {
+            Ok(diagnosed) => diagnosed.0,
+            Err(why) => {
+                let detail = format!("module.{}: {}.", remote.key, sluice_net::explain(&*why));
+                Diagnostic::error("Failed to download module", detail)
+            }
         })
     }
 
@@ -164,13 +169,20 @@ impl Modules {
         let url = answer.url().clone();
         let mut location = match answer.headers().get("x-terraform-get") {
             Some(header) => header.to_str()?.to_owned(),
-            None => registries.json::<ModuleLocation>(answer)?.location,
+            None => match registries.json(answer)? {
+                ModuleLocation { location, use_registry_credentials: None } => location,
+                ModuleLocation { location, use_registry_credentials: Some(needs_token) } => {
+                    let file =
+                        registries.download(&url.join(&location)?, needs_token.then_some(host))?;
+                    return unpack_any(file, &home).map(|()| (home, version.to_string()));
+                }
+            },
         };
         if location.starts_with(['/', '.']) {
             location = url.join(&location)?.into();
         }
         let (origin, within) = parse(&location)
-            .map_err(|what| format!("the embedded engine does not support {what}"))?;
+            .map_err(|what| Diagnosed(unsupported(&format!("what {host} points at: {what}"))))?;
         self.fetch(origin, &home, registries)?;
         Ok((descend(home, &within)?, version.to_string()))
     }
@@ -186,8 +198,10 @@ impl Modules {
             (_, Some((_, earlier))) => copy(earlier, home)?,
             (ModuleOrigin::Directory(path), _) => copy(Path::new(path), home)?,
             (ModuleOrigin::Archive(url, format), _) => {
-                format.unpack(registries.download(url, None)?, home)?
+                format.unpack(registries.download_with_netrc(url)?, home)?
             }
+            (ModuleOrigin::Bucket(source), _) => source.fetch(home, &registries.runtime)?,
+            (ModuleOrigin::Oci(source), _) => source.fetch(home, registries)?,
             (ModuleOrigin::Git { url, reference, depth }, _) => {
                 clone(url, reference.as_deref(), *depth, home)?
             }
@@ -198,6 +212,13 @@ impl Modules {
         self.fetched.push((origin, home.to_owned()));
         Ok(())
     }
+}
+
+fn unpack_any(mut file: fs::File, home: &Path) -> InstallResult<()> {
+    let other = || Diagnosed(unsupported("an archive that is not a .zip or .tar.gz"));
+    let format = ArchiveFormat::of_content(&mut file)?.ok_or_else(other)?;
+    clear(home)?;
+    format.unpack(file, home)
 }
 
 /// Follows `within` into `package`. `*` stands for the one directory that a repository's archive

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use semver::Version;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +14,7 @@ use sluice_engine_module::ProviderSource;
 use tokio::runtime::Handle;
 use url::Url;
 
+use crate::netrc::{self, Login};
 use crate::{CliConfig, InstallResult, platform};
 
 const TRIES: u32 = 3;
@@ -29,7 +30,7 @@ type Discovered = OnceLock<Result<Services, String>>;
 /// Every call blocks on the runtime that is given. Several threads may share one client.
 pub struct Registries {
     pub(crate) config: CliConfig,
-    runtime: Handle,
+    pub(crate) runtime: Handle,
     /// A registry's origin, with `{host}` in place of its host name.
     origin_template: String,
     tries: u32,
@@ -44,6 +45,10 @@ pub struct Registries {
 /// A URL without the parts that may hold a credential.
 pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+fn failed(url: &Url, why: reqwest::Error) -> sluice_net::Failure {
+    format!("{}: {}", shown(url), sluice_net::explain(&why.without_url())).into()
 }
 
 impl Registries {
@@ -84,33 +89,34 @@ impl Registries {
         Ok(self.client.get_or_init(|| client))
     }
 
-    /// Gets `url` with the token of `host`. Returns `None` for a 404.
-    pub(crate) fn get(&self, url: &Url, host: Option<&str>) -> InstallResult<Option<Response>> {
+    /// Sends the request that `build` makes for `url`, and again after a passing failure.
+    pub(crate) fn send(
+        &self,
+        url: &Url,
+        build: impl Fn(&Client) -> RequestBuilder,
+    ) -> InstallResult<Response> {
         let client = self.client()?;
-        let token = host.and_then(|host| self.config.token(host));
-        let send = || {
-            let mut request = client.get(url.clone());
-            if let Some(token) = &token {
-                request = request.bearer_auth(token);
-            }
-            self.runtime
-                .block_on(async { request.send().await })
-                .and_then(Response::error_for_status)
-        };
+        let send = || self.runtime.block_on(async { build(client).send().await });
         let mut answer = send();
         for _ in 1..self.tries {
-            if answer.as_ref().is_err_and(|why| why.status().is_none_or(sluice_net::is_passing)) {
+            if answer.as_ref().ok().map(Response::status).is_none_or(sluice_net::is_passing) {
                 std::thread::sleep(Duration::from_millis(500));
                 answer = send();
             }
         }
-        match answer {
-            Err(why) if why.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(why) => {
-                Err(format!("{}: {}", shown(url), sluice_net::explain(&why.without_url())).into())
-            }
-            Ok(answer) => Ok(Some(answer)),
+        answer.map_err(|why| failed(url, why))
+    }
+
+    /// Gets `url` with the token of `host`. Returns `None` for a 404.
+    pub(crate) fn get(&self, url: &Url, host: Option<&str>) -> InstallResult<Option<Response>> {
+        let token = host.and_then(|host| self.config.token(host));
+        let answer = self.send(url, |client| {
+            token.iter().fold(client.get(url.clone()), RequestBuilder::bearer_auth)
+        })?;
+        if answer.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
         }
+        answer.error_for_status().map(Some).map_err(|why| failed(url, why))
     }
 
     pub(crate) fn need(&self, url: &Url, host: Option<&str>) -> InstallResult<Response> {
@@ -144,8 +150,22 @@ impl Registries {
             .map_err(|why| format!("the answer of {url} is not that of a registry ({why})"))?)
     }
 
+    pub(crate) fn file(&self, answer: Response) -> InstallResult<File> {
+        self.copy(answer, tempfile::tempfile()?, ARCHIVE_BYTES)
+    }
+
     pub(crate) fn download(&self, url: &Url, host: Option<&str>) -> InstallResult<File> {
-        self.copy(self.need(url, host)?, tempfile::tempfile()?, ARCHIVE_BYTES)
+        self.file(self.need(url, host)?)
+    }
+
+    /// Downloads `url` with the login that `.netrc` has for it, if any.
+    pub(crate) fn download_with_netrc(&self, url: &Url) -> InstallResult<File> {
+        let Some(Login { name, password }) = netrc::login_for(url)? else {
+            return self.download(url, None);
+        };
+        let answer =
+            self.send(url, |client| client.get(url.clone()).basic_auth(&name, Some(&password)))?;
+        self.file(answer.error_for_status().map_err(|why| failed(url, why))?)
     }
 
     /// The URL of `service` on `host`, ending in a slash. `None` if the host does not offer it.

@@ -3,6 +3,7 @@
 mod proxy;
 
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
@@ -26,10 +27,29 @@ pub struct Web {
     pub runtime: Handle,
     pub client: reqwest::Client,
     pub retries: u32,
-    pub waits: std::ops::RangeInclusive<Duration>,
+    waits: RangeInclusive<Duration>,
+    pub is_worth_repeating: fn(&Response<Bytes>) -> bool,
 }
 
 impl Web {
+    /// `waits` are the shortest and the longest wait before a retry.
+    pub fn new(
+        runtime: &Handle,
+        client: reqwest::Client,
+        retries: u32,
+        waits: RangeInclusive<Duration>,
+    ) -> Self {
+        let is_worth_repeating = |answer: &Response<Bytes>| is_passing(answer.status());
+        Self { runtime: runtime.clone(), client, retries, waits, is_worth_repeating }
+    }
+
+    pub fn back_off(&self) -> ExponentialBuilder {
+        ExponentialBuilder::new()
+            .with_min_delay(*self.waits.start())
+            .with_max_delay(*self.waits.end())
+            .with_max_times(self.retries as usize)
+    }
+
     pub async fn once(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
         // An address may hold a password.
         let answer = self.client.execute(request.try_into()?).await;
@@ -42,17 +62,38 @@ impl Web {
     }
 
     pub fn send(&self, request: &Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        let waits = ExponentialBuilder::new()
-            .with_min_delay(*self.waits.start())
-            .with_max_delay(*self.waits.end())
-            .with_max_times(self.retries as usize);
         // The error is the outcome of an attempt that is worth repeating.
         let attempt = || match self.runtime.block_on(self.once(request.clone())) {
-            Ok(answer) if !is_passing(answer.status()) => Ok(answer),
+            Ok(answer) if !(self.is_worth_repeating)(&answer) => Ok(answer),
             outcome => Err(Box::new(outcome)),
         };
-        attempt.retry(waits).call().or_else(|last| *last)
+        attempt.retry(self.back_off()).call().or_else(|last| *last)
     }
+
+    /// Sends a request once if there is a timeout, and otherwise with retries.
+    pub fn send_within(
+        &self,
+        timeout: Option<Duration>,
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, Failure> {
+        match timeout {
+            Some(timeout) => self.runtime.block_on(within(timeout, self.once(request))),
+            None => self.send(&request),
+        }
+    }
+}
+
+pub async fn within<T>(
+    timeout: Duration,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let timed_out = |_| format!("the server has not answered in {} s", timeout.as_secs());
+    tokio::time::timeout(timeout, call).await.map_err(timed_out)?
+}
+
+/// The body of an answer that reports success.
+pub fn succeeded(answer: Response<Bytes>) -> Result<Bytes, Failure> {
+    if answer.status().is_success() { Ok(answer.into_body()) } else { Err(unexpected(&answer)) }
 }
 
 pub fn is_passing(status: StatusCode) -> bool {

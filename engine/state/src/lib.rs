@@ -1,13 +1,11 @@
 //! The state: what it holds, its file format, and the backends that store it.
 
 mod atomic_file;
-mod aws;
 pub mod backend;
 pub mod encryption;
 mod file;
 mod lock;
 mod retry;
-mod settings;
 mod store;
 
 use std::collections::BTreeMap;
@@ -19,7 +17,7 @@ pub use file::{OPENTOFU_VERSION, read_paths, write_paths};
 pub use lock::LockInfo;
 pub use retry::Retries;
 use serde::{Deserialize, Serialize};
-pub use settings::BlockSettings;
+pub use sluice_engine_cloud::BlockSettings;
 use sluice_engine_module::ProviderSource;
 use sluice_engine_module::address::{Address, Instance};
 use sluice_engine_syntax::Diagnostic;

@@ -38,6 +38,8 @@ pub struct StateStore {
     /// The serial of a state that someone else has stored meanwhile. That state is never
     /// overwritten.
     foreign_serial: Option<u64>,
+    /// Someone has released the lock by force, so nothing more is written.
+    has_lost_lock: bool,
 }
 
 fn has_same_content(a: &State, b: &State) -> bool {
@@ -77,6 +79,7 @@ impl StateStore {
             unconfirmed: Vec::new(),
             must_verify: false,
             foreign_serial: None,
+            has_lost_lock: false,
         }
     }
 
@@ -120,6 +123,12 @@ impl StateStore {
             self.retries
         };
         self.backend.set_timeout(Some(self.retries.timeout(0)));
+        if self.has_lost_lock {
+            // A lock in two parts may have lost only one. No backend releases another's lock.
+            _ = self.backend.unlock(&info);
+            self.backend.set_timeout(None);
+            return Ok(());
+        }
         let unlocked =
             retries.run("release the state lock", |is_first| match self.backend.unlock(&info) {
                 // An earlier attempt took effect, and only its response was lost.
@@ -170,6 +179,10 @@ impl StateStore {
     /// Whether the latest write has failed.
     pub fn has_failed_write(&self) -> bool {
         !self.unconfirmed.is_empty()
+    }
+
+    pub fn has_lost_lock(&self) -> bool {
+        self.has_lost_lock
     }
 
     pub fn has_foreign_write(&self) -> bool {
@@ -225,7 +238,8 @@ impl StateStore {
             sealed.map_err(|error| AttemptError::Permanent(error.detail.clone().into()))?;
         self.size = self.size.max(sealed.len());
         self.backend.set_timeout(Some(self.retries.timeout(self.size)));
-        let written = self.backend.write(sealed, self.held.as_ref());
+        let written =
+            self.check_lock().and_then(|()| self.backend.write(sealed, self.held.as_ref()));
         self.backend.set_timeout(None);
         match written {
             Ok(()) => {
@@ -238,13 +252,24 @@ impl StateStore {
             Err(why) => {
                 self.unconfirmed.push(state);
                 self.must_verify = self.backend.is_remote();
-                Err(if self.must_verify {
+                Err(if self.must_verify && !self.has_lost_lock {
                     AttemptError::Transient(why)
                 } else {
                     AttemptError::Permanent(why)
                 })
             }
         }
+    }
+
+    fn check_lock(&mut self) -> std::result::Result<(), Failure> {
+        let Some(info) = &self.held else { return Ok(()) };
+        self.has_lost_lock = self.has_lost_lock || !self.backend.holds_lock(info)?;
+        if self.has_lost_lock {
+            return Err(
+                "someone has released this run's lock, so another run may be at work".into()
+            );
+        }
+        Ok(())
     }
 
     /// After a failure, checks that the stored state is still this run's own. Returns true if the
@@ -288,8 +313,15 @@ impl StateStore {
 
     /// Encodes a state that [`Self::save`] could not store, for `state push`. If someone else has
     /// written meanwhile, it gets their serial, so that only a forced push replaces their state.
-    pub fn rescue(&self, state: State) -> Result<Vec<u8>> {
+    pub fn rescue(&mut self, state: State) -> Result<Vec<u8>> {
+        if self.has_lost_lock {
+            _ = self.verify_stored_state();
+        }
         let mut state = self.successor(state);
+        if let Some(known) = self.known.as_ref().filter(|_| self.has_lost_lock) {
+            // Whoever has the lock now may yet write, and a higher serial would outrank that.
+            state.serial = known.serial + 1;
+        }
         state.serial = self.foreign_serial.unwrap_or(state.serial);
         self.cipher.seal_state(&state)
     }

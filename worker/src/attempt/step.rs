@@ -34,7 +34,8 @@ impl FinishedStep<'_> {
     /// Whether a backend has failed to store an empty state. Outside an apply, that is the only
     /// reason for which one takes a lock or uploads anything.
     pub fn could_not_create_state(&self) -> bool {
-        const ERRORS: [&str; 4] = [
+        const ERRORS: [&str; 5] = [
+            "resource \"leases\" in api group",
             ".tflock\" failed",
             "failed to lock azure state",
             "failed to lock s3 state",

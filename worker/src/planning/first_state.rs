@@ -1,6 +1,6 @@
 //! The first state of a project whose plans may only read.
 //!
-//! Where there is no state, the `gcs` and `azurerm` backends store an empty one as soon as they are
+//! Where there is no state, the `gcs`, `azurerm` and `kubernetes` backends store an empty one when
 //! opened, and so does `s3` for a named workspace. If a plan may not do that, it is made on an empty
 //! local state instead. Such a plan cannot be applied to the backend, so its apply only creates the
 //! empty state, and the project is planned again.
@@ -19,7 +19,9 @@ use crate::error::Result;
 /// creates none before an apply.
 pub async fn is_refused(driver: &Driver<'_>) -> Result<bool> {
     let may_be_refused = driver.release.engine != Engine::Embedded
-        && ["azurerm", "gcs", "s3"].map(Some).contains(&driver.backend_record()?["type"].as_str());
+        && ["azurerm", "gcs", "kubernetes", "s3"]
+            .map(Some)
+            .contains(&driver.backend_record()?["type"].as_str());
     Ok(may_be_refused
         && driver.run(&["state", "pull"], Stdout::Captured).await?.could_not_create_state())
 }

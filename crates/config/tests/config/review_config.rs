@@ -118,4 +118,25 @@ fn only_the_key_that_writes_a_state_counts_as_its_key() {
     );
     assert_ne!(key(&code.replace("first", "second")), first);
     assert_eq!(key(&code.replace("= method.aes_gcm.a", "= method.unencrypted.x")), None);
+
+    // Every kind of key provider counts, and so does one that is only chained to.
+    for (kind, setting) in [
+        ("gcp_kms", "kms_encryption_key = \"NAME\""),
+        ("azure_vault", "vault_key_name = \"NAME\""),
+        ("openbao", "key_name = \"NAME\""),
+        ("external", "command = [\"keys\", \"NAME\"]"),
+    ] {
+        let direct = code.replace("pbkdf2.a", &format!("{kind}.b"));
+        let chained =
+            code.replace("passphrase = \"first\"", &format!("chain = key_provider.{kind}.b"));
+        for code in [direct, chained] {
+            let block = format!("\"{kind}\" \"b\" {{ {setting} }}");
+            let code = code.replace("\"pbkdf2\" \"b\" { passphrase = \"spare\" }", &block);
+            assert_ne!(
+                key(&code.replace("NAME", "old")),
+                key(&code.replace("NAME", "new")),
+                "{code}"
+            );
+        }
+    }
 }

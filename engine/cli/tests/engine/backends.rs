@@ -19,7 +19,7 @@ crate::trials![
     a_changed_backend_needs_init_and_moves_no_state,
 ];
 
-const SECRET: &str = "the-secret-value";
+pub const SECRET: &str = "the-secret-value";
 
 fn passphrase(name: &str) -> String {
     format!(
@@ -35,7 +35,7 @@ fn encrypted_with(name: &str) -> String {
 
 /// Writes a configuration in which each apply replaces the resource, whose provisioner waits for
 /// the file `go`.
-fn write(workdir: &Workdir, backend: &str, encryption: &str) {
+pub fn write(workdir: &Workdir, backend: &str, encryption: &str) {
     workdir.write("main.tf", &format!(
         "terraform {{\n{backend}\nencryption {{\n{encryption}}}\n}}\nvariable \"by\" {{ default \
          = \"\" }}\nresource \"terraform_data\" \"a\" {{\ninput = \"{SECRET}\"\n\
@@ -45,7 +45,7 @@ fn write(workdir: &Workdir, backend: &str, encryption: &str) {
     ));
 }
 
-fn begin_apply(workdir: &Workdir, engine: Engine, by: &str) -> Child {
+pub fn begin_apply(workdir: &Workdir, engine: Engine, by: &str) -> Child {
     workdir.shell("rm -f go begun").ok();
     let mut apply = workdir.command(engine, &format!("apply -auto-approve -var by={by}"));
     let mut child = apply.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -55,7 +55,7 @@ fn begin_apply(workdir: &Workdir, engine: Engine, by: &str) -> Child {
 
 /// Checks that each engine locks the other out while it applies, and that the other then reads what
 /// it wrote.
-fn lock_each_other_out(workdir: &Workdir, stored: impl Fn() -> String) {
+pub fn lock_each_other_out(workdir: &Workdir, stored: impl Fn() -> String) {
     for (holder, other) in [(Ours, Tofu), (Tofu, Ours)] {
         workdir.run(holder, "init").ok();
         workdir.run(other, "init").ok();
@@ -69,22 +69,48 @@ fn lock_each_other_out(workdir: &Workdir, stored: impl Fn() -> String) {
     }
 }
 
+/// The id that `engine` gives for the lock of an apply.
+pub fn id_of_lock(workdir: &Workdir, engine: Engine) -> String {
+    let error = workdir.run(engine, "plan").fails(&["Lock Info", "OperationTypeApply"]);
+    error.lines().find_map(|line| line.trim().strip_prefix("ID:")).unwrap().trim().to_owned()
+}
+
+/// Checks that an apply whose lock OpenTofu has taken by force writes nothing, keeps its state in a
+/// file, and leaves the new lock alone.
+pub fn lose_the_lock(workdir: &Workdir) {
+    let loser = begin_apply(workdir, Ours, "loser");
+    let mut other = Workdir::with(&workdir.read("main.tf"));
+    other.environment.clone_from(&workdir.environment);
+    other.run(Tofu, "init").ok();
+    other.run(Tofu, &format!("force-unlock -force {}", id_of_lock(&other, Ours))).ok();
+    let winner = begin_apply(&other, Tofu, "winner");
+    workdir.write("go", "");
+    CommandOutput::of(loser.wait_with_output().unwrap())
+        .fails(&["released this run's lock", "errored.tfstate"]);
+    assert_ne!(workdir.ours("output -raw by").out, "loser");
+    workdir.ours("plan").fails(&["Lock Info"]);
+    other.write("go", "");
+    CommandOutput::of(winner.wait_with_output().unwrap()).ok();
+    workdir.ours("state push errored.tfstate").fails(&["-force"]);
+    workdir.ours("state push -force errored.tfstate").ok();
+    assert_eq!(workdir.ours("output -raw by").ok(), "loser");
+}
+
 /// Checks that each engine can force-unlock the other's lock, in a backend whose locks outlive
 /// their holder.
-fn unlock_each_other(workdir: &Workdir) {
+pub fn unlock_each_other(workdir: &Workdir) {
     for (holder, other) in [(Ours, Tofu), (Tofu, Ours)] {
         let mut child = begin_apply(workdir, holder, &format!("dead-{holder:?}"));
         child.kill().and_then(|()| child.wait()).unwrap();
         workdir.write("go", "");
-        let error = workdir.run(other, "plan").fails(&["Lock Info", "OperationTypeApply"]);
-        let id = error.lines().find_map(|line| line.trim().strip_prefix("ID:")).unwrap().trim();
+        let id = id_of_lock(workdir, other);
         assert!(!workdir.ours("force-unlock -force another").is_ok());
         workdir.run(other, &format!("force-unlock -force {id}")).ok();
         workdir.run(other, "plan").ok();
     }
 }
 
-fn share_workspaces(workdir: &Workdir) {
+pub fn share_workspaces(workdir: &Workdir) {
     workdir.write("go", "");
     workdir.ours("workspace new blue").ok();
     workdir.ours("apply -auto-approve -var by=blue").ok();
@@ -152,6 +178,7 @@ fn s3_with_a_lock_file_and_kms() {
     write(&workdir, &format!("{S3}\nuse_lockfile = true\n}}"), kms);
     lock_each_other_out(&workdir, || moto.python(OBJECT));
     unlock_each_other(&workdir);
+    lose_the_lock(&workdir);
     share_workspaces(&workdir);
 }
 
@@ -168,6 +195,7 @@ fn s3_with_dynamodb_and_a_role() {
     );
     lock_each_other_out(&workdir, || moto.python(OBJECT));
     unlock_each_other(&workdir);
+    lose_the_lock(&workdir);
     moto.python(
         "import boto3; boto3.client('s3').put_object(Bucket='states', Key='a b/c+d.tfstate', \
          Body='{}')",

@@ -29,15 +29,15 @@ crate::trials![
 
 fn what_is_unsupported_is_refused_before_a_provider_runs() {
     let cases = [
-        ("terraform {\nbackend \"gcs\" {}\n}", 2, "not gcs"),
+        ("terraform {\nbackend \"consul\" {}\n}", 2, "not consul"),
         ("terraform {\ncloud {}\n}", 2, "not cloud"),
         ("terraform {\nrequired_version = \">= 2\"\n}", 2, "counts as OpenTofu"),
         ("terraform {\nbackend \"local\" {\ncolour = 1\n}\n}", 3, "no setting \"colour\""),
         (
-            "terraform {\nencryption {\nkey_provider \"gcp_kms\" \"a\" {}\nmethod \"aes_gcm\" \
-             \"a\" { keys = key_provider.gcp_kms.a }\nstate { method = method.aes_gcm.a }\n}\n}",
+            "terraform {\nencryption {\nkey_provider \"other\" \"a\" {}\nmethod \"aes_gcm\" \
+             \"a\" { keys = key_provider.other.a }\nstate { method = method.aes_gcm.a }\n}\n}",
             3,
-            "not gcp_kms",
+            "the key provider other",
         ),
         ("ephemeral \"lab_thing\" \"a\" {}", 1, "ephemeral resources"),
         ("provider \"lab\" {\nalias = \"a\"\nfor_each = {}\n}", 3, "for_each on a provider"),
@@ -52,8 +52,8 @@ fn what_is_unsupported_is_refused_before_a_provider_runs() {
             3,
             "base64gzip",
         ),
-        ("module \"m\" {\nsource = \"s3::https://example.test/m.zip\"\n}", 2, "such a source"),
-        ("data \"terraform_remote_state\" \"a\" {\nbackend = \"gcs\"\n}", 2, "not gcs"),
+        ("module \"m\" {\nsource = \"hg::https://example.test/m\"\n}", 2, "such a source"),
+        ("data \"terraform_remote_state\" \"a\" {\nbackend = \"consul\"\n}", 2, "not consul"),
     ];
     for (code, line, words) in cases {
         let workdir = Workdir::with(code);

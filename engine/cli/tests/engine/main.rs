@@ -2,6 +2,7 @@
 
 mod aws;
 mod backends;
+mod clouds;
 mod commands;
 mod comparison;
 mod faults;
@@ -49,6 +50,7 @@ fn main() {
     let all = [
         aws::trials(),
         backends::trials(),
+        clouds::trials(),
         faults::trials(),
         outages::trials(),
         installing::trials(),

@@ -1,10 +1,10 @@
 //! The DynamoDB table that holds the locks and the digests of states in S3.
 
 use serde_json::{Value, json};
+use sluice_engine_cloud::aws::{AwsService, ServiceError};
 
 use super::{BackendResult, check_holder, not_held};
 use crate::LockInfo;
-use crate::aws::{AwsService, ServiceError};
 
 pub struct DynamoTable {
     pub service: AwsService,
@@ -24,6 +24,10 @@ impl DynamoTable {
         Ok(self.call("GetItem", request)?["Item"][attribute]["S"].as_str().map(str::to_owned))
     }
 
+    pub fn holder(&self) -> BackendResult<Option<LockInfo>> {
+        Ok(self.get(&self.path, "Info")?.map(|info| LockInfo::parse(info.as_bytes())))
+    }
+
     pub fn lock(&self, info: &LockInfo) -> BackendResult<Option<LockInfo>> {
         let request = json!({
             "Item": { "LockID": { "S": self.path }, "Info": { "S": info.json() } },
@@ -31,8 +35,7 @@ impl DynamoTable {
         });
         match self.call("PutItem", request) {
             Err(why) if ServiceError::has_type(&why, "ConditionalCheckFailedException") => {
-                let holder = self.get(&self.path, "Info")?.unwrap_or_default();
-                Ok(Some(LockInfo::parse(holder.as_bytes())).filter(|holder| holder.id != info.id))
+                Ok(Some(self.holder()?.unwrap_or_default()).filter(|holder| holder.id != info.id))
             }
             put => put.map(|_| None),
         }

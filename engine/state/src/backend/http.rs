@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
 use tokio::runtime::Handle;
 use url::Url;
 
-use super::{Backend, BackendResult, md5, not_held, send};
+use super::{Backend, BackendResult, md5, not_held};
 use crate::{BlockSettings, LockInfo, Result};
 use sluice_net::{Web, unexpected};
 
@@ -88,7 +88,7 @@ impl HttpBackend {
         let waits = seconds("retry_wait_min", 1)?..=seconds("retry_wait_max", 30)?;
         let retries = settings.number("retry_max", &["TF_HTTP_RETRY_MAX"])?.unwrap_or(2);
         Ok(Self {
-            web: Web { runtime: runtime.clone(), client: client(settings)?, retries, waits },
+            web: Web::new(runtime, client(settings)?, retries, waits),
             timeout: None,
             headers: headers(settings)?,
             update: route(settings, ["address", "update_method", "POST"])?
@@ -107,7 +107,7 @@ impl HttpBackend {
         }
         let mut request = request.body(body.into())?;
         request.headers_mut().extend(self.headers.clone());
-        send(&self.web, self.timeout, request)
+        self.web.send_within(self.timeout, request)
     }
 }
 

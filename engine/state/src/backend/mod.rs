@@ -1,23 +1,30 @@
 //! The backends, which store and lock states.
 
+mod azurerm;
 mod dynamodb;
+mod gcs;
 mod http;
+mod kubernetes;
 mod local;
 mod pg;
 mod s3;
 
 use std::time::Duration;
 
-use ::http::{Request, Response};
+use ::http::Response;
+use ::http::request::Builder;
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use sluice_engine_syntax::Diagnostic;
+use sluice_engine_value::Value;
+use sluice_net::Failure;
 use tokio::runtime::Handle;
 
 use crate::{BlockSettings, LockInfo};
-use sluice_net::{Failure, Web};
 
 /// The backends that [`open`] knows. The engine refuses any other before it starts.
-pub const KINDS: [&str; 4] = ["local", "http", "s3", "pg"];
+pub const KINDS: [&str; 7] = ["azurerm", "gcs", "http", "kubernetes", "local", "pg", "s3"];
 
 type BackendResult<T> = Result<T, Failure>;
 
@@ -31,6 +38,11 @@ pub trait Backend: Send {
     /// Lists the workspaces. The default one may be left out.
     fn workspaces(&mut self) -> BackendResult<Vec<String>>;
     fn delete(&mut self) -> BackendResult<()>;
+
+    /// Whether `info` still has the lock. Someone may have released it by force.
+    fn holds_lock(&mut self, _: &LockInfo) -> BackendResult<bool> {
+        Ok(true)
+    }
 
     /// Whether a failure may be transient, and a failed call may still have taken effect.
     fn is_remote(&self) -> bool {
@@ -68,27 +80,6 @@ fn not_held(why: impl ToString) -> Failure {
     Box::new(NotHeld(why.to_string()))
 }
 
-pub(crate) async fn within<T>(
-    timeout: Duration,
-    call: impl Future<Output = BackendResult<T>>,
-) -> BackendResult<T> {
-    let timed_out = |_| format!("the backend has not answered in {} s", timeout.as_secs());
-    tokio::time::timeout(timeout, call).await.map_err(timed_out)?
-}
-
-/// Sends a request: once if there is a timeout, and otherwise with retries. See
-/// [`Backend::set_timeout`].
-pub(crate) fn send(
-    web: &Web,
-    timeout: Option<Duration>,
-    request: Request<Bytes>,
-) -> BackendResult<Response<Bytes>> {
-    match timeout {
-        Some(timeout) => web.runtime.block_on(within(timeout, web.once(request))),
-        None => web.send(&request),
-    }
-}
-
 /// Checks the settings and returns the backend, without connecting to it yet.
 pub fn open(
     kind: &str,
@@ -106,10 +97,26 @@ pub fn open(
         "local" => Box::new(local::LocalBackend::new(&mut settings, workspace)?),
         "http" => Box::new(http::HttpBackend::new(&mut settings, workspace, runtime)?),
         "s3" => Box::new(s3::S3Backend::new(&mut settings, workspace, runtime)?),
+        "gcs" => Box::new(gcs::GcsBackend::new(&mut settings, workspace, runtime)?),
+        "azurerm" => Box::new(azurerm::AzureBackend::new(&mut settings, workspace, runtime)?),
+        "kubernetes" => {
+            Box::new(kubernetes::KubernetesBackend::new(&mut settings, workspace, runtime)?)
+        }
         "pg" => Box::new(pg::PgBackend::new(&mut settings, workspace, runtime)?),
         _ => return Err(settings.locate(unsupported(kind))),
     };
     settings.finish().map(|()| backend)
+}
+
+/// Gives `settings` the shape in which OpenTofu records them, so that each engine accepts a directory
+/// that the other has initialised. There, a block that may be left out is a list.
+pub fn shape_for_record(kind: &str, settings: &mut BlockSettings) -> crate::Result<()> {
+    if kind == "kubernetes" {
+        let exec = settings.nested("exec")?;
+        let blocks = Value::tuple((!exec.is_empty()).then(|| exec.to_object()));
+        settings.set("exec".into(), &blocks, exec.span);
+    }
+    Ok(())
 }
 
 pub fn unsupported(kind: &str) -> Diagnostic {
@@ -118,6 +125,26 @@ pub fn unsupported(kind: &str) -> Diagnostic {
         KINDS.join(", ")
     );
     Diagnostic::error("Unsupported backend", detail).refusing()
+}
+
+fn with_headers(request: Builder, headers: &[(&'static str, String)]) -> Builder {
+    headers.iter().fold(request, |request, (name, value)| request.header(*name, value))
+}
+
+fn header(response: &Response<Bytes>, name: &str) -> Option<String> {
+    Some(response.headers().get(name)?.to_str().ok()?.to_owned())
+}
+
+/// A key that the service encrypts with and does not keep, and its SHA-256, both in base64.
+fn customer_key(
+    name: &str,
+    key: &str,
+    settings: &BlockSettings,
+) -> crate::Result<(String, String)> {
+    let bytes = BASE64_STANDARD.decode(key.trim()).ok().filter(|bytes| bytes.len() == 32);
+    let bytes =
+        bytes.ok_or_else(|| settings.invalid(format!("{name} must be 32 bytes in base64.")))?;
+    Ok((key.trim().to_owned(), BASE64_STANDARD.encode(digest(&SHA256, &bytes))))
 }
 
 fn md5(bytes: &[u8]) -> [u8; 16] {

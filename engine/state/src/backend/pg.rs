@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
+use sluice_net::within;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{AssertSqlSafe, Connection};
 use tokio::runtime::Handle;
 
-use super::{Backend, BackendResult, not_held, within};
+use super::{Backend, BackendResult, not_held};
 use crate::{BlockSettings, LockInfo, Result};
 
 /// The timeout of a call that will not be retried.

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{Method, Request, Response};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use sluice_engine_cloud::aws::{AwsAccount, AwsService};
+use sluice_engine_cloud::in_path;
+use sluice_net::{succeeded, unexpected};
 use tokio::runtime::Handle;
 
 use super::dynamodb::DynamoTable;
-use super::{Backend, BackendResult, NotHeld, check_holder, md5, not_held};
-use crate::aws::{AwsAccount, AwsService};
+use super::{
+    Backend, BackendResult, NotHeld, check_holder, customer_key, header, md5, not_held,
+    with_headers,
+};
 use crate::{BlockSettings, LockInfo, Result};
-use sluice_net::unexpected;
 
-const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
 const DIGEST_MATCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct S3Backend {
@@ -31,6 +31,7 @@ pub struct S3Backend {
     prefix: String,
     /// The headers of each upload.
     headers: Vec<(&'static str, String)>,
+    customer_key: Vec<(&'static str, String)>,
     has_lock_file: bool,
     table: Option<DynamoTable>,
     /// The header that lets a write replace only what was last read or written. With it, S3 refuses
@@ -45,39 +46,38 @@ pub struct S3Backend {
 type WriteCondition = (&'static str, String);
 
 fn unchanged_since(response: &Response<Bytes>) -> Option<WriteCondition> {
-    Some(("if-match", response.headers().get("etag")?.to_str().ok()?.to_owned()))
+    Some(("if-match", header(response, "etag")?))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Listing {
-    #[serde(default)]
-    contents: Vec<ListedObject>,
-    next_continuation_token: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ListedObject {
-    key: String,
-}
-
-fn upload_headers(settings: &mut BlockSettings) -> Result<Vec<(&'static str, String)>> {
+fn upload_headers(
+    settings: &mut BlockSettings,
+    customer_key: &[(&'static str, String)],
+) -> Result<Vec<(&'static str, String)>> {
     let mut headers = Vec::from_iter(settings.text("acl", &[])?.map(|acl| ("x-amz-acl", acl)));
     match (settings.flag("encrypt", &[])?, settings.text("kms_key_id", &[])?) {
         (true, Some(key)) => headers.extend([
             ("x-amz-server-side-encryption", "aws:kms".into()),
             ("x-amz-server-side-encryption-aws-kms-key-id", key),
         ]),
+        (true, None) if !customer_key.is_empty() => headers.extend_from_slice(customer_key),
         (true, None) => headers.push(("x-amz-server-side-encryption", "AES256".into())),
         (false, _) => {}
     }
-    if std::env::var_os("AWS_SSE_CUSTOMER_KEY").is_some() {
-        let detail = "The embedded engine does not support AWS_SSE_CUSTOMER_KEY. Use OpenTofu \
-            for this project.";
-        return Err(settings.invalid(detail).refusing());
-    }
     Ok(headers)
+}
+
+/// The headers of each read and each upload, if S3 encrypts with a key that it does not keep.
+fn customer_key_headers(settings: &mut BlockSettings) -> Result<Vec<(&'static str, String)>> {
+    let Some(key) = settings.text("sse_customer_key", &["AWS_SSE_CUSTOMER_KEY"])? else {
+        return Ok(Vec::new());
+    };
+    let (key, _) = customer_key("sse_customer_key", &key, settings)?;
+    let digest = BASE64_STANDARD.encode(md5(&BASE64_STANDARD.decode(&key).unwrap_or_default()));
+    Ok(vec![
+        ("x-amz-server-side-encryption-customer-algorithm", "AES256".into()),
+        ("x-amz-server-side-encryption-customer-key", key),
+        ("x-amz-server-side-encryption-customer-key-md5", digest),
+    ])
 }
 
 impl S3Backend {
@@ -112,8 +112,13 @@ impl S3Backend {
         let path = format!("{bucket}/{key}");
         settings.ignore(&["skip_s3_checksum"]);
         let table = settings.text("dynamodb_table", &[])?;
+        let mut customer_key = customer_key_headers(settings)?;
+        let headers = upload_headers(settings, &customer_key)?;
+        // The key counts only with `encrypt`.
+        customer_key.retain(|header| headers.contains(header));
         Ok(Self {
-            headers: upload_headers(settings)?,
+            headers,
+            customer_key,
             has_lock_file: settings.flag("use_lockfile", &[])?,
             table: table.map(|name| DynamoTable { service: tables, name, path: path.clone() }),
             service,
@@ -129,11 +134,7 @@ impl S3Backend {
     }
 
     fn request(&self, method: Method, key: &str) -> http::request::Builder {
-        Request::builder().method(method).uri(format!(
-            "{}/{}",
-            self.url,
-            utf8_percent_encode(key, IN_PATH)
-        ))
+        Request::builder().method(method).uri(format!("{}/{}", self.url, in_path(key)))
     }
 
     fn get(&self, key: &str) -> BackendResult<Option<Vec<u8>>> {
@@ -141,7 +142,8 @@ impl S3Backend {
     }
 
     fn find(&self, key: &str) -> BackendResult<Option<Response<Bytes>>> {
-        let response = self.service.send(self.request(Method::GET, key), Vec::new())?;
+        let request = with_headers(self.request(Method::GET, key), &self.customer_key);
+        let response = self.service.send(request, Vec::new())?;
         match response.status().as_u16() {
             200 => Ok(Some(response)),
             404 if String::from_utf8_lossy(response.body()).contains("NoSuchKey") => Ok(None),
@@ -154,11 +156,7 @@ impl S3Backend {
         request: http::request::Builder,
         bytes: Vec<u8>,
     ) -> BackendResult<Response<Bytes>> {
-        let request = self
-            .headers
-            .iter()
-            .fold(request, |request, (name, value)| request.header(*name, value));
-        let request = request
+        let request = with_headers(request, &self.headers)
             .header("content-type", "application/json")
             .header("content-md5", BASE64_STANDARD.encode(md5(&bytes)));
         self.service.send(request, bytes)
@@ -201,19 +199,11 @@ impl S3Backend {
     }
 }
 
-fn succeeded(response: Response<Bytes>) -> BackendResult<Bytes> {
-    if response.status().is_success() {
-        Ok(response.into_body())
-    } else {
-        Err(unexpected(&response))
-    }
-}
-
 impl Backend for S3Backend {
     fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.service.timeout = timeout;
+        self.service.set_timeout(timeout);
         if let Some(table) = &mut self.table {
-            table.service.timeout = timeout;
+            table.service.set_timeout(timeout);
         }
     }
 
@@ -232,7 +222,8 @@ impl Backend for S3Backend {
             let bytes = self.read_back()?;
             let Some(table) = &self.table else { return Ok(bytes) };
             let digest = bytes.as_deref().map(|bytes| hex::encode(md5(bytes)));
-            if table.digest()?.is_none_or(|expected| Some(expected) == digest) {
+            // As in OpenTofu, whoever may read the state need not be allowed to read the table.
+            if table.digest().unwrap_or(None).is_none_or(|expected| Some(expected) == digest) {
                 return Ok(bytes);
             }
             if start.elapsed() > DIGEST_MATCH_TIMEOUT {
@@ -295,21 +286,22 @@ impl Backend for S3Backend {
         }
     }
 
+    fn holds_lock(&mut self, info: &LockInfo) -> BackendResult<bool> {
+        let holder = match &self.table {
+            _ if self.has_lock_file => self.get(&self.lock_key())?.map(|it| LockInfo::parse(&it)),
+            Some(table) => table.holder()?,
+            None => return Ok(true),
+        };
+        Ok(holder.is_some_and(|holder| holder.id == info.id))
+    }
+
     fn workspaces(&mut self) -> BackendResult<Vec<String>> {
-        let mut names = Vec::new();
-        let mut page = String::new();
-        loop {
-            let prefix = utf8_percent_encode(&self.prefix, IN_QUERY);
-            let request = Request::get(format!("{}/?{page}list-type=2&prefix={prefix}", self.url));
-            let body = succeeded(self.service.send(request, Vec::new())?)?;
-            let listing: Listing = quick_xml::de::from_reader(&body[..])?;
-            names.extend(listing.contents.iter().filter_map(|listed| {
-                let (name, key) = listed.key.strip_prefix(&self.prefix)?.split_once('/')?;
-                (key == self.default_key).then(|| name.to_owned())
-            }));
-            let Some(token) = listing.next_continuation_token else { return Ok(names) };
-            page = format!("continuation-token={}&", utf8_percent_encode(&token, IN_QUERY));
-        }
+        let keys = self.service.list_objects(&self.url, &self.prefix)?;
+        let names = keys.iter().filter_map(|key| key.split_once('/'));
+        Ok(names
+            .filter(|(_, key)| *key == self.default_key)
+            .map(|(name, _)| name.to_owned())
+            .collect())
     }
 
     fn delete(&mut self) -> BackendResult<()> {

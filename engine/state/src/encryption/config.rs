@@ -27,6 +27,8 @@ struct EncryptionReader<'a> {
     /// Each block by its kind and labels, with later blocks of the same name merged in.
     blocks: BTreeMap<Vec<Text>, Body>,
     keys: BTreeMap<Vec<Text>, Arc<KeyProvider>>,
+    /// The key providers whose chain is being read.
+    chained: Vec<Vec<Text>>,
     evaluate: &'a dyn Fn(&Expr) -> ConfigResult<Value>,
     runtime: &'a Handle,
 }
@@ -76,8 +78,13 @@ impl Encryption {
         evaluate: &dyn Fn(&Expr) -> ConfigResult<Value>,
         runtime: &Handle,
     ) -> ConfigResult<Self> {
-        let mut reader =
-            EncryptionReader { blocks: BTreeMap::new(), keys: BTreeMap::new(), evaluate, runtime };
+        let mut reader = EncryptionReader {
+            blocks: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            chained: Vec::new(),
+            evaluate,
+            runtime,
+        };
         bodies.iter().try_for_each(|body| reader.merge(body))?;
         let mut all = Self::default();
         for (name, body) in reader.blocks.clone() {
@@ -186,21 +193,17 @@ impl EncryptionReader<'_> {
         if let Some(keys) = self.keys.get(&name.0) {
             return Ok(keys.clone());
         }
-        let body = self.find("key_provider", name)?;
-        if let Some(chain) = body.get("chain") {
-            let detail =
-                "The embedded engine does not chain key providers. Use OpenTofu for this project.";
-            return Err(Diagnostic::error("Unsupported encryption", detail)
-                .at(chain.name.span)
-                .refusing()
-                .into());
+        let mut body = self.find("key_provider", name)?;
+        if self.chained.contains(&name.0) {
+            return Err(invalid(name.1, "The chain of key providers leads in a circle."));
         }
-        let keys = KeyProvider::new(
-            &name.0[1],
-            &name.0[2],
-            BlockSettings::read(&body, self.evaluate)?,
-            self.runtime,
-        )?;
+        self.chained.push(name.0.clone());
+        let chain =
+            body.get("chain").is_some().then(|| take_name(&mut body, "chain")).transpose()?;
+        let chain = chain.map(|name| self.keys(&name)).transpose()?;
+        self.chained.pop();
+        let settings = BlockSettings::read(&body, self.evaluate)?;
+        let keys = KeyProvider::new(&name.0[1], &name.0[2], settings, chain, self.runtime)?;
         Ok(self.keys.entry(name.0.clone()).or_insert(keys.into()).clone())
     }
 }

@@ -3,7 +3,6 @@
 mod config;
 mod keys;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -12,7 +11,7 @@ pub use config::Encryption;
 use serde::{Deserialize, Serialize};
 use sluice_engine_syntax::Diagnostic;
 
-use self::keys::KeyProvider;
+use self::keys::{KeyProvider, StoredMetadata};
 use crate::{Result, State};
 use sluice_net::{Failure, explain};
 
@@ -35,7 +34,7 @@ struct EncryptedFile {
     serial: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lineage: Option<String>,
-    meta: BTreeMap<String, String>,
+    meta: StoredMetadata,
     encrypted_data: String,
     encryption_version: String,
 }
@@ -57,14 +56,14 @@ impl EncryptedFile {
         aad: &[u8],
         mut data: Vec<u8>,
     ) -> std::result::Result<Self, Failure> {
-        let (meta, key) = keys.fresh()?;
+        let (key, meta) = keys.fresh()?;
         let mut nonce = [0; NONCE_LEN];
         getrandom::fill(&mut nonce)?;
         aes(&key)?.seal_in_place_append_tag(Nonce::from(&nonce), Aad::from(aad), &mut data)?;
         Ok(Self {
             serial: None,
             lineage: None,
-            meta: [(keys.label.clone(), BASE64_STANDARD.encode(meta))].into(),
+            meta,
             encrypted_data: BASE64_STANDARD.encode([&nonce[..], &data].concat()),
             encryption_version: VERSION.into(),
         })
@@ -74,11 +73,7 @@ impl EncryptedFile {
         if self.encryption_version != VERSION {
             return Err("its envelope is of a newer format".into());
         }
-        let meta = self.meta.get(&keys.label).ok_or_else(|| {
-            let used = Vec::from_iter(self.meta.keys().cloned()).join(", ");
-            format!("it was encrypted with {used}, and not with {}", keys.label)
-        })?;
-        let key = aes(&keys.stored(&BASE64_STANDARD.decode(meta)?)?)?;
+        let key = aes(&keys.recover(&self.meta)?)?;
         let mut data = BASE64_STANDARD.decode(&self.encrypted_data)?;
         let (nonce, sealed) = data.split_first_chunk_mut::<NONCE_LEN>().ok_or("it is cut short")?;
         let plain = key.open_in_place(Nonce::from(&*nonce), Aad::from(aad), sealed);

@@ -3,7 +3,7 @@
 
 pub mod cloud;
 mod thing;
-mod wire;
+pub mod wire;
 
 use std::convert::Infallible;
 

@@ -74,15 +74,28 @@ impl BlockSettings {
     }
 
     /// Points `error` at the block that holds these settings.
-    pub(crate) fn locate(&self, error: Diagnostic) -> Diagnostic {
+    pub fn locate(&self, error: Diagnostic) -> Diagnostic {
         at(error, self.span)
     }
 
-    pub(crate) fn invalid(&self, detail: impl Into<String>) -> Diagnostic {
+    pub fn invalid(&self, detail: impl Into<String>) -> Diagnostic {
         self.locate(Diagnostic::error("Invalid setting", detail))
     }
 
-    pub(crate) fn take(&mut self, name: &str, ty: &Type) -> Result<Option<Value>> {
+    /// The error for something that OpenTofu can do, and this engine cannot.
+    pub fn unsupported(&self, what: &str) -> Diagnostic {
+        let detail =
+            format!("The embedded engine does not support {what}. Use OpenTofu for this project.");
+        self.locate(Diagnostic::error("Unsupported setting", detail).refusing())
+    }
+
+    /// Refuses if one of these environment variables is set.
+    pub fn refuse_variables(&self, names: &[&str]) -> Result<()> {
+        let set = names.iter().find(|name| crate::variable(name).is_some());
+        set.map_or(Ok(()), |name| Err(self.unsupported(name)))
+    }
+
+    pub fn take(&mut self, name: &str, ty: &Type) -> Result<Option<Value>> {
         let Some((value, span)) = self.values.remove(name) else { return Ok(None) };
         let detail = format!("{name} must be {}.", ty.with_article());
         convert(&value, ty)
@@ -92,31 +105,47 @@ impl BlockSettings {
 
     /// Takes the setting `name`, or else the first of the environment `variables` that is set.
     /// Empty text counts as unset.
-    pub(crate) fn text(&mut self, name: &str, variables: &[&str]) -> Result<Option<String>> {
+    pub fn text(&mut self, name: &str, variables: &[&str]) -> Result<Option<String>> {
         let own =
             self.take(name, &Type::String)?.and_then(|value| value.as_str().map(str::to_owned));
         let inherited = variables.iter().filter_map(|name| std::env::var(name).ok());
         Ok(own.into_iter().chain(inherited).find(|text| !text.is_empty()))
     }
 
-    pub(crate) fn required(&mut self, name: &str, variables: &[&str]) -> Result<String> {
+    pub fn required(&mut self, name: &str, variables: &[&str]) -> Result<String> {
         self.text(name, variables)?.ok_or_else(|| self.invalid(format!("{name} must be set.")))
     }
 
-    pub(crate) fn flag(&mut self, name: &str, variables: &[&str]) -> Result<bool> {
+    pub fn flag(&mut self, name: &str, variables: &[&str]) -> Result<bool> {
+        Ok(self.flag_if_set(name, variables)?.unwrap_or(false))
+    }
+
+    pub fn flag_if_set(&mut self, name: &str, variables: &[&str]) -> Result<Option<bool>> {
         match self.text(name, variables)?.as_deref() {
-            None | Some("false" | "0") => Ok(false),
-            Some("true" | "1") => Ok(true),
+            None => Ok(None),
+            Some("false" | "False" | "FALSE" | "0") => Ok(Some(false)),
+            Some("true" | "True" | "TRUE" | "1") => Ok(Some(true)),
             Some(_) => Err(self.invalid(format!("{name} must be true or false."))),
         }
     }
 
-    pub(crate) fn number(&mut self, name: &str, variables: &[&str]) -> Result<Option<u32>> {
+    pub fn number(&mut self, name: &str, variables: &[&str]) -> Result<Option<u32>> {
         let number = self.text(name, variables)?.map(|text| text.parse()).transpose();
         number.map_err(|_| self.invalid(format!("{name} must be a whole number.")))
     }
 
-    pub(crate) fn texts(&mut self, name: &str) -> Result<Vec<String>> {
+    /// Takes a setting that is either the path of a file or the text itself.
+    pub fn file_or_text(&mut self, name: &str, variables: &[&str]) -> Result<Option<String>> {
+        let Some(given) = self.text(name, variables)? else { return Ok(None) };
+        let path = crate::in_home(&given);
+        if !path.exists() {
+            return Ok(Some(given));
+        }
+        let text = std::fs::read_to_string(path);
+        text.map(Some).map_err(|why| self.invalid(format!("The file of {name}: {why}.")))
+    }
+
+    pub fn texts(&mut self, name: &str) -> Result<Vec<String>> {
         let list = self.take(name, &Type::list(Type::String))?;
         Ok(list
             .iter()
@@ -126,7 +155,7 @@ impl BlockSettings {
             .collect())
     }
 
-    pub(crate) fn map(&mut self, name: &str) -> Result<Vec<(String, String)>> {
+    pub fn map(&mut self, name: &str) -> Result<Vec<(String, String)>> {
         let map = self.take(name, &Type::map(Type::String))?;
         let entries = map.iter().flat_map(Value::entries);
         Ok(entries
@@ -134,19 +163,27 @@ impl BlockSettings {
             .collect())
     }
 
-    pub(crate) fn nested(&mut self, name: &str) -> Result<Self> {
+    pub fn nested(&mut self, name: &str) -> Result<Self> {
         match self.values.remove(name) {
             Some((value, span)) if value.ty().is_mapping() => Ok(Self::of(&value, span)),
+            // OpenTofu records some blocks as a list of at most one.
+            Some((list, span)) if list.ty().is_sequence() && list.items().len() <= 1 => {
+                Ok(list.items().first().map(|only| Self::of(only, span)).unwrap_or_default())
+            }
             Some(_) => Err(self.invalid(format!("{name} must be an object."))),
             None => Ok(Self { span: self.span, ..Self::default() }),
         }
     }
 
-    pub(crate) fn ignore(&mut self, names: &[&str]) {
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn ignore(&mut self, names: &[&str]) {
         self.values.retain(|name, _| !names.contains(&&**name));
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let Some((name, (_, span))) = self.values.first_key_value() else { return Ok(()) };
         let detail = format!(
             "The embedded engine has no setting {name:?} here. If OpenTofu has, use that for \

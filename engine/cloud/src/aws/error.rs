@@ -1,9 +1,33 @@
-//! The errors of the services that use AWS's JSON protocol.
+//! The errors of AWS's services.
 
 use bytes::Bytes;
 use http::Response;
 use serde::Deserialize;
-use sluice_net::{Failure, unexpected};
+use sluice_net::{Failure, is_passing, unexpected};
+
+/// The codes that AWS's SDKs retry, whatever the status. DynamoDB and KMS throttle with a 400.
+const PASSING_CODES: [&str; 12] = [
+    "IDPCommunicationError",
+    "LimitExceededException",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TransactionInProgressException",
+];
+
+pub(super) fn is_worth_repeating(response: &Response<Bytes>) -> bool {
+    let has_passing_code = || {
+        let code = ServiceError::of(response).error_type;
+        code.is_some_and(|code| PASSING_CODES.contains(&&*code))
+    };
+    is_passing(response.status()) || (response.status() == 400 && has_passing_code())
+}
 
 /// A response with an error status.
 #[derive(Debug)]
@@ -22,8 +46,14 @@ struct ErrorBody {
 impl ServiceError {
     pub(super) fn of(response: &Response<Bytes>) -> Self {
         let body = serde_json::from_slice::<ErrorBody>(response.body()).ok();
+        let in_xml = || {
+            let (_, rest) = str::from_utf8(response.body()).ok()?.split_once("<Code>")?;
+            Some(rest.split_once('<')?.0.to_owned())
+        };
         Self {
-            error_type: body.map(|body| exception_name(&body.error_type).to_owned()),
+            error_type: body
+                .map(|body| exception_name(&body.error_type).to_owned())
+                .or_else(in_xml),
             message: unexpected(response).to_string(),
         }
     }
@@ -61,6 +91,7 @@ mod tests {
             (r#"{"__type": "Wanted"}"#, true),
             (r#"{"__type": "namespace#Wanted:http://example.test/#part"}"#, true),
             (r#"{"__type": "namespace#Other", "message": "no table named Wanted"}"#, false),
+            ("<Error><Code>Wanted</Code></Error>", true),
             ("Wanted", false),
         ] {
             let response = Response::builder().status(400).body(Bytes::from(body)).unwrap();
