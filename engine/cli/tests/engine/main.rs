@@ -2,6 +2,7 @@
 
 mod aws;
 mod backends;
+mod clouds;
 mod commands;
 mod comparison;
 mod ephemeral;
@@ -60,6 +61,7 @@ fn main() {
     let all = [
         aws::trials(),
         backends::trials(),
+        clouds::trials(),
         faults::trials(),
         machine_output::trials(),
         outages::trials(),
