@@ -132,7 +132,7 @@ impl Release {
     pub const EMBEDDED: Self = Self { engine: Engine::Embedded, version: Version::new(1, 12, 6) };
 
     /// Each version that the embedded engine has had. A state or a project may still name any of them.
-    pub const EMBEDDED_VERSIONS: [Version; 2] = [Version::new(1, 11, 5), Self::EMBEDDED.version];
+    pub const EMBEDDED_VERSIONS: [Version; 2] = [Version::new(1, 11, 5), Version::new(1, 12, 6)];
 
     pub fn generation(&self) -> Generation {
         match (self.engine, self.version.major, self.version.minor) {

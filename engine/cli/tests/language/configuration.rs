@@ -176,7 +176,7 @@ fn an_override_replaces_arguments_and_blocks_but_merges_lifecycle() {
         matches!(&resource.repetition, Repetition::Count(count) if sluice_engine_eval::constant(count) == Ok(2.into()))
     );
     assert!(
-        resource.lifecycle.prevent_destroy
+        resource.lifecycle.prevent_destroy.is_some()
             && matches!(resource.lifecycle.ignored, IgnoreChanges::All)
     );
     assert_eq!(
