@@ -88,7 +88,8 @@ pub fn progress(progress: &Progress) {
                     "apply_progress" => "log",
                     _ => "ephemeral_action_complete",
                 };
-                return (kind, json!({}));
+                let line = progress.to_string();
+                return (kind, json!({"Msg": line.rsplit(": ").next()}));
             }
         };
         (kind, json!({"action": action, "elapsed_seconds": time.map(|time| time.as_secs())}))

@@ -31,7 +31,10 @@ fn with_files(given: &[Address], files: &[PathBuf]) -> Result<Vec<Address>, Diag
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
         {
             if !line.is_empty() && !line.starts_with('#') {
-                addresses.push(line.parse().map_err(|why| {
+                // A `#` may be in a key, or start a comment.
+                let before_comment = || line.rsplit_once('#')?.0.parse().ok();
+                let address = line.parse().or_else(|why| before_comment().ok_or(why));
+                addresses.push(address.map_err(|why| {
                     Diagnostic::error(
                         "Invalid address",
                         format!("{}, line {number}: {why}.", path.display()),

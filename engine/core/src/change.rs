@@ -107,6 +107,7 @@ impl Plan {
         };
         self.changes.iter().any(counts)
             || self.outputs.values().any(|output| output.action != ChangeAction::NoOp)
-            || (self.mode == PlanMode::RefreshOnly && !self.drift.is_empty())
+            || (self.mode == PlanMode::RefreshOnly
+                && self.drift.values().any(|change| change.action != ChangeAction::NoOp))
     }
 }

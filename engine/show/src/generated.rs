@@ -33,8 +33,6 @@ fn argument(field: &Field, value: &Value) -> String {
         _ if field.is_sensitive || !value.marks().is_empty() => "null # sensitive".to_owned(),
         _ if field.is_write_only => "null # write-only".to_owned(),
         Some(nested) if !value.is_null() => nested_objects(nested, value),
-        // The legacy SDK stores an argument that is not set as empty text.
-        _ if field.is_optional && value.as_str() == Some("") => "null".to_owned(),
         _ if !value.deep_marks().is_empty() => "null # sensitive".to_owned(),
         _ => expression(value),
     };

@@ -100,13 +100,15 @@ pub fn moved(mut state: State, from: &Address, to: &Address) -> Result<State, Di
     );
     for (object_address, mut record) in leaving {
         let instance = moves[&object_address.instance].clone();
-        // All instances of a resource have one provider.
+        // All instances of a resource have one provider block. Each keeps its own instance of that,
+        // which tells the account or the region that the object is in.
         let first = ObjectAddress::from(Instance { key: Key::None, ..instance.clone() });
         let sibling = state.objects.range(first..).next();
         if let Some((_, sibling)) =
             sibling.filter(|(other, _)| is_same_resource(&other.instance, &instance))
         {
-            Arc::make_mut(&mut record).provider = sibling.provider.clone();
+            let provider = sibling.provider.with_key(record.provider.key.clone());
+            Arc::make_mut(&mut record).provider = provider.into();
         }
         state.objects.insert(ObjectAddress { instance, ..object_address }, record);
     }

@@ -16,6 +16,7 @@ mod machine_output;
 mod outages;
 mod pair;
 mod provider_commands;
+mod provider_instances;
 mod refresh;
 mod scenarios;
 mod schema_generator;
@@ -71,6 +72,7 @@ fn main() {
         formatting::trials(),
         inspecting::trials(),
         provider_commands::trials(),
+        provider_instances::trials(),
         typing::trials(),
         generator::trials(),
         schema_generator::trials(),

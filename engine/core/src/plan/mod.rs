@@ -22,7 +22,7 @@ pub use orphans::removal_of;
 pub use outputs::store_outputs;
 pub use preview::{FEWEST_OBJECTS_FOR_PREVIEW, PreviewWatcher};
 pub use refreshed::refreshed_state;
-use sluice_engine_module::address::Instance;
+use sluice_engine_module::address::{Instance, Key};
 use sluice_engine_state::{ObjectAddress, ProviderAddress, State, StateObject};
 use sluice_engine_syntax::Diagnostic;
 
@@ -129,11 +129,33 @@ pub fn plan(
     let plan = pool.ephemerals.close_after(plan, control)?;
     crate::apply::check_order(&graph, &plan.changes, &plan.prior, options.mode)?;
     if !options.targets.is_whole() && options.import.is_none() {
+        check_one_provider_each(&plan.prior)?;
         let detail = "The plan may lack changes that the configuration calls for. Plan again \
             without -target or -exclude afterwards.";
         control.warn(Diagnostic::warning("Resource targeting is in effect", detail));
     }
     Ok(plan)
+}
+
+/// A state can name a provider instance for each object, but only one provider block for a resource.
+/// A plan that leaves some instances out could give it two.
+fn check_one_provider_each(state: &State) -> EngineResult {
+    let block =
+        |record: &StateObject| (record.provider.module.clone(), record.provider.alias.clone());
+    for ((first, one), (second, other)) in state.objects.iter().zip(state.objects.iter().skip(1)) {
+        let (first, second) = (&first.instance, &second.instance);
+        if (&first.module, &first.resource) == (&second.module, &second.resource)
+            && [one, other].iter().any(|record| record.provider.key != Key::None)
+            && block(one) != block(other)
+        {
+            let detail = format!(
+                "{first} and {second} would have different provider blocks. Plan all instances of \
+                 this resource together."
+            );
+            return Err(Diagnostic::error("Provider changes for part of a resource", detail).into());
+        }
+    }
+    Ok(())
 }
 
 /// The provider configuration of a stored object and its vertex, even if the object's block is

@@ -2,9 +2,10 @@
 
 use sluice_engine_eval::functions::{Function, with_parameters};
 use sluice_engine_eval::{FunctionHost, Scope};
+use sluice_engine_module::address::Mode;
 use sluice_engine_module::reference::Reference;
 use sluice_engine_syntax::{Diagnostic, Name, Span, TraversalStep};
-use sluice_engine_value::Value;
+use sluice_engine_value::{Marks, Value};
 
 use super::{GraphWalk, ModuleFrame};
 use crate::graph::function_provider;
@@ -49,6 +50,10 @@ impl Scope for EvalScope<'_> {
         let (reference, taken) = module.find(root, steps, span)?;
         if let Some(&id) = graph.modules[frame.module_index].named.get(&reference) {
             let value = match reference {
+                // Even the number of an ephemeral resource's instances is ephemeral.
+                Reference::Resource(name) if name.mode == Mode::Ephemeral => {
+                    Some(frame.resource(id).unwrap_or_else(Value::dynamic).marked(Marks::EPHEMERAL))
+                }
                 Reference::Resource(_) => frame.resource(id),
                 Reference::Module(_) => {
                     match steps.get(taken).and_then(|step| frame.output(id, step.attribute()?)) {
