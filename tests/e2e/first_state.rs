@@ -39,8 +39,9 @@ async fn cloud_storage(
         {
             return error(StatusCode::PRECONDITION_FAILED);
         }
-        // The first part is the object's metadata, and the second its content.
-        let content = body.splitn(3, "\r\n\r\n").last().unwrap().rsplit_once("\r\n--").unwrap().0;
+        // In a multipart upload, the first part is the object's metadata, and the second its content.
+        let last_part = || body.splitn(3, "\r\n\r\n").last()?.rsplit_once("\r\n--");
+        let content = if query["uploadType"] == "media" { &body } else { last_part().unwrap().0 };
         objects.insert(name.clone(), content.to_owned());
         return Json(described(name)).into_response();
     }
@@ -53,6 +54,9 @@ async fn cloud_storage(
         Some(name) if method == Method::DELETE => {
             objects.remove(name).map(|_| StatusCode::NO_CONTENT.into_response())
         }
+        Some(name) if query.get("alt").is_some_and(|it| it == "media") => {
+            objects.get(name).map(|it| ([("x-goog-generation", "1")], it.clone()).into_response())
+        }
         Some(name) => objects.get(name).map(|_| Json(described(name)).into_response()),
         None => {
             objects.get(path.trim_start_matches("/states/")).cloned().map(String::into_response)
@@ -61,8 +65,8 @@ async fn cloud_storage(
     answer.unwrap_or_else(|| error(StatusCode::NOT_FOUND))
 }
 
-#[tokio::test]
-async fn a_new_project_in_gcs_gets_its_state_from_the_first_apply() {
+/// A rig whose plans may only read the bucket, and the code of a project that has its state there.
+async fn with_cloud_storage() -> (Rig, Bucket, impl Fn(&str) -> String) {
     let bucket = Bucket::default();
     let address =
         serve_http(axum::Router::new().fallback(cloud_storage).with_state(bucket.clone())).await;
@@ -72,13 +76,30 @@ async fn a_new_project_in_gcs_gets_its_state_from_the_first_apply() {
         setup = setup.env(&format!("SLUICE_{phase}_ENV_GCE_METADATA_HOST"), address.to_string());
     }
     let rig = setup.start().await;
-    let code = |prefix: &str| {
+    let code = move |prefix: &str| {
         format!(
             "terraform {{\n  backend \"gcs\" {{\n    bucket = \"states\"\n    prefix = \"{prefix}\"\n    \
              storage_custom_endpoint = \"http://{address}/storage/v1/\"\n  }}\n}}\n\
              module \"m\" {{\n  source = \"../modules/m\"\n}}\n"
         )
     };
+    (rig, bucket, code)
+}
+
+#[tokio::test]
+async fn the_embedded_engine_needs_no_first_state_in_gcs() {
+    let (rig, bucket, code) = with_cloud_storage().await;
+    let edits = [write("modules/m/main.tf", counted("a")), write("app/main.tf", code("app"))];
+    let mr = rig.open("new", &edits).await;
+    assert_has(&mr.summary("ready to apply").await, &["Sluice engine", "1 to add"]);
+    assert!(bucket.lock().unwrap().is_empty());
+    assert_has(&mr.command("apply").await, &["Applied 1 project"]);
+    assert_eq!(Vec::from_iter(bucket.lock().unwrap().keys()), ["app/default.tfstate"]);
+}
+
+#[tokio::test]
+async fn a_new_project_in_gcs_gets_its_state_from_the_first_apply() {
+    let (rig, bucket, code) = with_cloud_storage().await;
     let config = "parallel_apply: false\nprojects:\n  - {dir: app, engine: opentofu}\n  - {dir: old, workspace: eu, engine: terraform}\n";
     let edits = [
         write("sluice.yaml", config),
