@@ -61,7 +61,7 @@ async fn rule_8_a_run_reaches_neither_the_worker_nor_another_run() {
     assert!(!is_running(&rig.noted("daemon")), "nothing outlives its run");
     for (file, role) in [("plan.env", "ROLE=reader"), ("apply.env", "ROLE=writer")] {
         // These are made for the run, and are no settings of the worker.
-        let own = ["CACHE", "SECRET_LOG", "MEMORY", "PREVIEW", "PROGRESS"];
+        let own = ["CACHE", "SECRET_LOG", "REFUSAL", "MEMORY", "PREVIEW", "PROGRESS"];
         let env = rig.noted(file).replace("SLUICE_PLAN_ID=", "");
         let env =
             own.iter().fold(env, |env, name| env.replace(&format!("SLUICE_ENGINE_{name}="), ""));
