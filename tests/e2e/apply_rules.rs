@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::harness::*;
 
-on_every_forge!(a_teams_week);
+on_every_forge!(mostly_on_fakes: a_teams_week);
 
 const CONFIG: &str = "stages:
   - dev

@@ -58,6 +58,7 @@ async fn the_aws_provider_plans_and_applies_under_terraform() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn the_aws_provider_plans_and_applies_under_opentofu() {
     plans_and_applies_with("opentofu", "OpenTofu 1.11.5", "registry.opentofu.org").await;
 }

@@ -73,6 +73,7 @@ fn aliased(projects: usize, items: usize, item: &str) -> Files {
 }
 
 #[test]
+#[ignore = "takes long: scripts/test --all"]
 fn the_limits_of_a_config() {
     let check = &["check"];
     try_limit(check, [MB, 100 * MB], "limit of 1 MB", |size| config(comments(size)));
@@ -148,6 +149,7 @@ fn the_limits_of_a_repository() {
 }
 
 #[test]
+#[ignore = "takes long: scripts/test --all"]
 fn the_limits_of_the_language() {
     let console = &["engine", "console"];
     let typed = |text: String| one("typed", text + "\n");
