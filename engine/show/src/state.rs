@@ -138,6 +138,9 @@ pub(crate) fn with_values(
             Json::object(names.into_iter().chain(values).chain(rest)),
         );
     }
+    if state.is_empty() {
+        return Ok(Json::object([("format_version", Json::text("1.0"))]));
+    }
     let values = Json::object([
         ("outputs", outputs_json(&state.outputs).unless_empty()),
         ("root_module", tree.json(&[])),
@@ -145,7 +148,7 @@ pub(crate) fn with_values(
     Ok(Json::object([
         ("format_version", Json::text("1.0")),
         ("terraform_version", Json::text(OPENTOFU_VERSION)),
-        ("values", if state.is_empty() { Json::NONE } else { values }),
+        ("values", values),
         ("checks", checks(checked)),
     ]))
 }

@@ -119,7 +119,9 @@ fn report_result(args: &Args, mode: PlanMode, working_state: &WorkingState) -> E
     let outputs = working_state.snapshot().outputs;
     if args.planning.json {
         json_log::summary(operation, &message, counts);
-        json_log::outputs(&outputs);
+        if mode != PlanMode::Destroy {
+            json_log::outputs(&outputs);
+        }
         return Ok(());
     }
     print_success(&format!("\n{message}"));

@@ -46,13 +46,14 @@ fn json_messages_are_opentofus() {
         let created = workdir.run(engine, "apply -json -auto-approve");
         workdir.write("main.tf", &format!("{LAB}{second}"));
         let planned = workdir.run(engine, "plan -json -out=saved");
-        [
-            created,
-            planned,
-            workdir.run(engine, "apply -json saved"),
-            workdir.run(engine, "apply -json"),
-        ]
-        .map(messages)
+        let [failed, unapproved, destroyed] =
+            ["apply -json saved", "apply -json", "destroy -json -auto-approve"]
+                .map(|line| workdir.run(engine, line));
+        assert_eq!(
+            workdir.run(engine, "show -json").json(),
+            serde_json::json!({"format_version": "1.0"})
+        );
+        [created, planned, failed, unapproved, destroyed].map(messages)
     });
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert!(ours == theirs, "{}\nOpenTofu:\n{}", ours.join("\n"), theirs.join("\n"));
