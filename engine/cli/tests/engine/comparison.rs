@@ -219,12 +219,12 @@ fn comparable_state(state: &str, plan: &Value) -> Value {
     state["resources"] = Value::from_iter(objects);
     let outputs = state["outputs"].as_object().into_iter().flatten().map(|(name, output)| {
         let mut output = output.clone();
-        output["value"] =
-            known_in_plan(&output["value"], &plan["output_changes"][name]["after_unknown"]);
         // A null that comes from an object that is gone has no type in OpenTofu.
         if output["value"].is_null() {
             output["type"] = Value::Null;
         }
+        output["value"] =
+            known_in_plan(&output["value"], &plan["output_changes"][name]["after_unknown"]);
         (name.clone(), output)
     });
     state["outputs"] = Value::from_iter(outputs);

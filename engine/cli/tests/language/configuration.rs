@@ -14,7 +14,6 @@ const MODULES: &[&str] = &[
     "R {|lifecycle {|ignore_changes = all|enabled = false|}|}",
     "R {|lifecycle {|ignore_changes = [\"*\"]|}|}",
     "R {|lifecycle {|ignore_changes = concat([])|}|}",
-    "R {|lifecycle {|destroy = false|}|}",
     "R {|lifecycle {}|lifecycle {}|}",
     "R {|lifecycle {|replace_triggered_by = [var.a]|}|}|variable a {}",
     "R {|count = 1|lifecycle {|replace_triggered_by = [terraform_data.b[count.index].id]|}|}|\

@@ -19,9 +19,11 @@ pub struct EarlyRefresh<'a> {
     objects: Vec<&'a ObjectAddress>,
 }
 
-/// An `external` data source may prepare what a refresh then finds, such as a file or a tunnel.
-fn follows_a_program(declared: &DeclaredResource) -> bool {
-    declared.dependencies.iter().any(|name| name.contains("data.external."))
+/// Only the walk tells which instance of a provider a resource uses now. And an `external` data source
+/// may prepare what a refresh then finds, such as a file or a tunnel.
+fn must_wait_for_walk(declared: &DeclaredResource) -> bool {
+    declared.provider_key.is_some()
+        || declared.dependencies.iter().any(|name| name.contains("data.external."))
 }
 
 impl<'a> PlanInputs<'a> {
@@ -37,7 +39,7 @@ impl<'a> PlanInputs<'a> {
             let instance = &object_address.instance;
             if instance.resource.mode == Mode::Managed
                 && targets.include(instance)
-                && !graph.declared(instance).is_some_and(follows_a_program)
+                && !graph.declared(instance).is_some_and(must_wait_for_walk)
                 && let Ok((provider, provider_id)) =
                     provider_of(&self.context, object_address, record)
                 && !provider.source.is_built_in()
