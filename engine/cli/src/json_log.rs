@@ -64,7 +64,7 @@ fn resource(instance: &Instance) -> Value {
         "addr": instance.to_string(),
         "module": instance.module_address().to_string(),
         "resource": format!("{resource}{key}"),
-        "implied_provider": resource.kind.split('_').next(),
+        "implied_provider": resource.implied_provider(),
         "resource_type": *resource.kind,
         "resource_name": *resource.name,
         "resource_key": match key {

@@ -132,12 +132,7 @@ impl EvalScope<'_> {
         instance: &Instance,
         config: &Value,
     ) -> EngineResult {
-        let op = InstanceOp::declared(
-            self.walk,
-            declared,
-            &self.provider_of(declared)?,
-            instance.clone().into(),
-        )?;
+        let op = InstanceOp::in_scope(*self, declared, instance)?;
         if !config.is_wholly_known() {
             return Err(op.unknown_config_error());
         }

@@ -32,6 +32,13 @@ pub struct ResourceName {
     pub name: Text,
 }
 
+impl ResourceName {
+    /// The local name of the provider that a resource has unless it names another.
+    pub fn implied_provider(&self) -> &str {
+        self.kind.split('_').next().unwrap_or_default()
+    }
+}
+
 impl fmt::Display for ResourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = match self.mode {

@@ -62,6 +62,14 @@ pub struct Import {
 }
 
 impl Import {
+    /// The local name of the provider that the block names or implies.
+    pub fn provider_local_name(&self) -> Option<&str> {
+        match &self.provider {
+            Some(provider) => Some(&provider.local),
+            None => Some(self.resource.resource.as_ref()?.0.implied_provider()),
+        }
+    }
+
     pub(crate) fn read(reader: &mut BodyReader, block: &Block) -> Option<Self> {
         let body = reader.only(&block.body, &IMPORT);
         let identity = body.expr("identity");

@@ -157,14 +157,14 @@ impl Resource {
                 )
             })
             .unwrap_or_default();
-        let implied =
-            ProviderName { local: kind.split('_').next().unwrap_or_default().into(), alias: None };
+        let name = ResourceName { mode, kind, name };
+        let implied = ProviderName { local: name.implied_provider().into(), alias: None };
         let (provider, provider_key) = own
             .expr("provider")
             .and_then(|expr| ProviderName::read(reader, expr))
             .unwrap_or((implied, None));
         Self {
-            name: ResourceName { mode, kind, name },
+            name,
             span: block.header(),
             body: reader.unescaped(&own, rest).into(),
             repetition: Repetition::read(reader, &own, &lifecycle),

@@ -140,10 +140,7 @@ impl ProviderConfigs {
         let used = module.resources.values().map(|resource| &resource.provider.local);
         let configured = module.providers.keys().map(|name| &name.local);
         let declared = module.settings.providers.keys().chain(configured).chain(used);
-        let imported = module.imports.iter().filter_map(|import| match &import.provider {
-            Some(name) => Some(&*name.local),
-            None => import.resource.resource.as_ref()?.0.kind.split('_').next(),
-        });
+        let imported = module.imports.iter().filter_map(|import| import.provider_local_name());
         let locals =
             std::collections::BTreeSet::from_iter(declared.map(|local| &**local).chain(imported));
         for source in locals.into_iter().map(|local| module.provider_source(local)) {

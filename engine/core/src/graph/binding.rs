@@ -127,13 +127,9 @@ pub fn required_providers(
         for import in module.imports.iter().filter(|import| import.resource.modules.is_empty()) {
             let name = import.resource.resource.as_ref().map(|(name, _)| name);
             let name = name.filter(|name| !module.resources.contains_key(name));
-            let local = name.and_then(|name| match &import.provider {
-                Some(provider) => Some(&*provider.local),
-                None => name.kind.split('_').next(),
-            });
-            local
-                .into_iter()
-                .for_each(|local| _ = all.entry(module.provider_source(local)).or_default());
+            if let Some(local) = name.and(import.provider_local_name()) {
+                all.entry(module.provider_source(local)).or_default();
+            }
         }
     }
     for stored in

@@ -7,6 +7,7 @@ mod plan_change;
 use std::sync::Arc;
 
 pub use plan_change::ForcedReplacement;
+use sluice_engine_module::address::Instance;
 use sluice_engine_module::{Removed, Resource};
 use sluice_engine_provider::{
     CallSubject, ChangeRequest, Provider, ProviderDiagnostic, ProviderDiagnostics, ResourceType,
@@ -18,7 +19,7 @@ use sluice_engine_value::Value;
 
 use crate::graph::DeclaredResource;
 use crate::object::{InstanceObject, stored_value};
-use crate::walk::WalkContext;
+use crate::walk::{EvalScope, WalkContext};
 use crate::{ChangeAction, EngineResult, OperationControl, ProgressEvent, ResourceChange};
 
 /// An operation on one resource instance, with the provider and the schema that it needs.
@@ -72,6 +73,15 @@ impl<'a> InstanceOp<'a> {
             subject,
             provider,
         })
+    }
+
+    /// An operation on the instance that `scope` is in, with the provider instance that it picks.
+    pub fn in_scope(
+        scope: EvalScope<'a>,
+        declared: &DeclaredResource<'a>,
+        instance: &Instance,
+    ) -> EngineResult<Self> {
+        Self::declared(scope.walk, declared, &scope.provider_of(declared)?, instance.clone().into())
     }
 
     /// An operation on a stored object, which may be an orphan.

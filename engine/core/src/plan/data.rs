@@ -45,12 +45,7 @@ impl Planner<'_> {
         scope: EvalScope,
         instance: &Instance,
     ) -> EngineResult {
-        let op = InstanceOp::declared(
-            self.walk,
-            declared,
-            &scope.provider_of(declared)?,
-            instance.clone().into(),
-        )?;
+        let op = InstanceOp::in_scope(scope, declared, instance)?;
         let schema = &declared.subject.resource_type.block;
         scope.check_preconditions(declared, instance)?;
         let config = schema.decode(&declared.block.body, &scope)?;

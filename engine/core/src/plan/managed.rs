@@ -60,12 +60,7 @@ impl Planner<'_> {
         instance: &Instance,
         import: Option<ImportTarget>,
     ) -> EngineResult {
-        let op = InstanceOp::declared(
-            self.walk,
-            declared,
-            &scope.provider_of(declared)?,
-            instance.clone().into(),
-        )?;
+        let op = InstanceOp::in_scope(scope, declared, instance)?;
         if let Some(outcome) = self.skip_if_unchanged(&op, declared, scope) {
             return outcome;
         }
