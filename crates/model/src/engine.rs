@@ -143,6 +143,16 @@ impl Release {
         }
     }
 
+    /// The flags with which this release applies a saved plan.
+    pub fn apply_flags(&self) -> Vec<&'static str> {
+        // From 1.12, a destroy that leaves an object with `destroy = false` fails without this flag,
+        // although it has done what its plan showed.
+        let fails_on_forgetting = self.engine == Engine::Embedded
+            || (self.engine == Engine::Opentofu && self.version >= Version::new(1, 12, 0));
+        let suppress = fails_on_forgetting.then_some("-suppress-forget-errors");
+        ["-lock-timeout=30s"].into_iter().chain(suppress).collect()
+    }
+
     pub fn is_legacy(&self) -> bool {
         self.generation() < Generation::Modern
     }

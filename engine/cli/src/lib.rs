@@ -10,6 +10,7 @@ mod json_log;
 mod persister;
 mod plan_file;
 mod preview;
+mod schemas;
 mod session;
 mod targeting;
 mod terminal;
@@ -114,7 +115,8 @@ pub const THEN: &str = "-then";
 
 /// Runs the engine with the arguments that follow `sluice engine`.
 pub fn run(mut arguments: Vec<OsString>, plan_renderer: PlanRenderer) -> ExitCode {
-    let is_init = arguments.first().is_some_and(|command| command == "init");
+    let is_flag = |argument: &&OsString| argument.as_encoded_bytes().starts_with(b"-");
+    let is_init = arguments.iter().find(|it| !is_flag(it)).is_some_and(|verb| verb == "init");
     let Some(at) = arguments.iter().position(|argument| is_init && argument == THEN) else {
         return run_command(arguments, plan_renderer);
     };

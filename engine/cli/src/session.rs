@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use sluice_engine_core::{
     EngineResult, InstalledProviders, LoadedProject, OperationControl, check_support,
-    check_version, required_providers,
+    check_version, required_providers, used_types,
 };
 use sluice_engine_eval::{Diagnostics, FunctionHost};
 use sluice_engine_install::{Cache, LockFile, Modules, Package, data_dir};
 use sluice_engine_module::inputs::{self, VariableArgument};
 use sluice_engine_module::tree::{Locate, ModuleTree, StaticVariables};
-use sluice_engine_module::{EvalEnvironment, Module, ProviderSource, StaticScope};
-use sluice_engine_provider::{CALL_LOG, CallLog, PluginLauncher, ProviderSchema};
+use sluice_engine_module::{EvalEnvironment, Module, StaticScope};
+use sluice_engine_provider::{CALL_LOG, CallLog, PluginLauncher};
 use sluice_engine_state::encryption::Encryption;
 use sluice_engine_state::{OPENTOFU_VERSION, State};
 use sluice_engine_syntax::{Diagnostic, Severity, Sources, Syntax, parse_file};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{PlanRenderer, terminal};
+use crate::{PlanRenderer, schemas, terminal};
 
 /// The environment variable that names a file, which the engine writes if it refuses a project.
 pub const REFUSAL_FILE: &str = "SLUICE_ENGINE_REFUSAL";
@@ -235,11 +235,9 @@ impl CliSession {
             let threads = Vec::from_iter(required.iter().map(|(source, wanted)| {
                 scope.spawn(|| {
                     let package = Package::find(source, wanted, &locks, &cache)?;
-                    Ok((
-                        source.clone(),
-                        provider_schema(source, &package, &cache, &launcher)?,
-                        package.program,
-                    ))
+                    let used = used_types(&tree, state, source);
+                    let schema = schemas::load(source, &package, used, &cache, &launcher)?;
+                    Ok((source.clone(), schema, package.program))
                 })
             }));
             threads
@@ -258,21 +256,6 @@ impl CliSession {
             runtime,
         })
     }
-}
-
-fn provider_schema(
-    source: &ProviderSource,
-    package: &Package,
-    cache: &Cache,
-    launcher: &PluginLauncher,
-) -> Result<ProviderSchema, Diagnostic> {
-    if let Some(Ok(provider_schema)) = cache.schemas(&package.hash).map(ProviderSchema::parse) {
-        return Ok(provider_schema);
-    }
-    let schemas = launcher.describe(&source.to_string(), &package.program)?;
-    _ = cache.keep_schemas(&package.hash, &schemas);
-    ProviderSchema::parse(schemas)
-        .map_err(|why| Diagnostic::error("Invalid provider schema", format!("{source}: {why}.")))
 }
 
 impl RootModule {

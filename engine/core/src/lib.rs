@@ -32,7 +32,7 @@ pub use apply::{ApplyCounts, WorkingState, apply};
 pub use builtin::tfvars::encode_expression;
 pub use change::{ChangeAction, OutputChange, Plan, PlanMode, ResourceChange};
 pub use control::OperationControl;
-pub use graph::binding::{bind, required_providers};
+pub use graph::binding::{bind, required_providers, used_types};
 pub use graph::outline::{OutlineKind, OutlineNode, outline};
 pub use graph::targets::Targets;
 pub use memory::PlanMemory;

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use sluice_engine_syntax::Diagnostic;
 
-use crate::client::{failure, method};
-use crate::convert::WARNING;
+use crate::launcher::check;
 use crate::{PluginLauncher, wire};
 
 pub struct Documentation {
@@ -20,21 +19,10 @@ pub struct Documentation {
 
 impl PluginLauncher {
     pub fn document(&self, name: &str, program: &Path) -> Result<Documentation, Diagnostic> {
-        let process = self.process(name, program)?;
-        let (schemas, identities) = self.runtime.block_on(async {
-            let schemas = process.call(method(&process, ["GetSchema", "GetProviderSchema"]), ());
-            let schemas: Result<Schemas, _> = schemas.await;
-            let identities = process.call(method(&process, ["GetResourceIdentitySchemas"; 2]), ());
-            // An older provider does not know this call.
-            let identities: Identities = identities.await.unwrap_or_default();
-            process.shut_down().await;
-            (schemas, identities.by_type)
-        });
-        let schemas = schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
-        match schemas.diagnostics.iter().find(|diagnostic| diagnostic.severity != WARNING) {
-            Some(error) => Err(Diagnostic::error(&error.summary, &error.detail)),
-            None => Ok(Documentation { protocol: process.protocol, schemas, identities }),
-        }
+        let (protocol, schemas, identities): (_, Schemas, Identities) =
+            self.fetch_schemas(name, program, Path::new("."))?;
+        check(&schemas.diagnostics)?;
+        Ok(Documentation { protocol, schemas, identities: identities.by_type })
     }
 }
 

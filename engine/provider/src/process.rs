@@ -48,13 +48,15 @@ impl PluginProcess {
     /// answer a health check.
     pub async fn start(
         program: &Path,
+        dir: &Path,
         identity: &TlsIdentity,
         liveness_timeout: Duration,
     ) -> Result<Self, String> {
         let sockets =
             tempfile::Builder::new().prefix("p").tempdir().map_err(|why| why.to_string())?;
-        let mut command = Command::new(program);
+        let mut command = Command::new(std::path::absolute(program).map_err(|why| why.to_string())?);
         command
+            .current_dir(dir)
             .env("TF_PLUGIN_MAGIC_COOKIE", COOKIE)
             .env("PLUGIN_PROTOCOL_VERSIONS", "5,6")
             .env("PLUGIN_UNIX_SOCKET_DIR", sockets.path())

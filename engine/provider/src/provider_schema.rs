@@ -130,6 +130,10 @@ impl ProviderSchema {
         Some(decoded.get_or_init(decode).clone())
     }
 
+    pub fn has_type(&self, mode: Mode, name: &Text) -> bool {
+        self.kinds.contains_key(&(mode, name.clone()))
+    }
+
     pub fn names(&self, mode: Mode) -> impl Iterator<Item = &Text> {
         self.kinds.keys().filter(move |(own, _)| *own == mode).map(|(_, name)| name)
     }

@@ -116,6 +116,11 @@ impl fmt::Display for ProviderAddress {
 }
 
 impl ProviderAddress {
+    /// Whether both are instances of one provider block.
+    pub fn has_same_block(&self, other: &Self) -> bool {
+        (&self.module, &self.source, &self.alias) == (&other.module, &other.source, &other.alias)
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let (modules, rest) = text.split_once("provider[\"")?;
         let (source, alias) = rest.split_once("\"]")?;

@@ -1,13 +1,13 @@
 //! Finds out which state a project uses, where only `init` can tell.
 
-use sluice_model::run::{CredentialScope, ProjectTask};
+use sluice_model::run::ProjectTask;
 use sluice_model::state::StateKey;
 
 use crate::attempt::Attempt;
 use crate::driver::Driver;
-use crate::error::{JobError, Result};
+use crate::error::Result;
 use crate::planning::fallback::{
-    Candidates, driver_for_inspection, other_inspectors, with_engine_fallback,
+    Candidates, driver_for_inspection, look_with_others, with_engine_fallback,
 };
 use crate::planning::init::{StateMatch, initialise};
 use crate::workflow::project_code;
@@ -29,16 +29,7 @@ async fn locate(
         Err(error) => error,
         found => return found,
     };
-    for release in other_inspectors(attempt, project, candidates, &error).await {
-        let checkout = project_code::check_out(attempt, project_task).await?;
-        let driver =
-            Driver::new(attempt, project, &checkout, release, CredentialScope::Plan).await?;
-        match Box::pin(locate_with(driver, project_task)).await {
-            Err(JobError::Failed(_)) => {}
-            found => return found,
-        }
-    }
-    Err(error)
+    look_with_others(attempt, project_task, candidates, &error, locate_with).await?.ok_or(error)
 }
 
 async fn locate_with(mut driver: Driver<'_>, project_task: &ProjectTask) -> Result<StateKey> {

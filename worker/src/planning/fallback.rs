@@ -2,12 +2,13 @@
 
 use sluice_model::engine::{Engine, Release};
 use sluice_model::project::Project;
-use sluice_model::run::CredentialScope;
+use sluice_model::run::{CredentialScope, ProjectTask};
 
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
 use crate::driver::{Driver, embedded_refusal};
 use crate::error::{JobError, Result};
+use crate::workflow::project_code;
 
 /// Which engines a project that names none may get.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,9 +21,33 @@ fn is_refusal(error: &JobError) -> bool {
     matches!(error, JobError::Failed(failure) if failure.problems.contains(&embedded_refusal()))
 }
 
+/// After `error`, repeats `look` with each of the [`other_inspectors`], in a checkout that no failed
+/// `init` has touched. Returns the first result that is no failure of the project's.
+pub async fn look_with_others<T>(
+    attempt: &Attempt,
+    project_task: &ProjectTask,
+    candidates: Candidates,
+    error: &JobError,
+    look: impl AsyncFn(Driver<'_>, &ProjectTask) -> Result<T>,
+) -> Result<Option<T>> {
+    let project = &project_task.project;
+    for release in other_inspectors(attempt, project, candidates, error).await {
+        let checkout = project_code::check_out(attempt, project_task).await?;
+        let looking = async {
+            let scope = CredentialScope::Plan;
+            look(Driver::new(attempt, project, &checkout, release, scope).await?, project_task).await
+        };
+        match Box::pin(looking).await {
+            Err(JobError::Failed(_)) => {}
+            found => return found.map(Some),
+        }
+    }
+    Ok(None)
+}
+
 /// The releases to try after `error`, if the embedded engine was only offered and has failed to look at
 /// a project's state. That state may be on any engine, and its code may be for that engine alone.
-pub async fn other_inspectors(
+async fn other_inspectors(
     attempt: &Attempt,
     project: &Project,
     candidates: Candidates,

@@ -2,17 +2,17 @@
 
 use sluice_model::engine::Release;
 use sluice_model::project::Project;
-use sluice_model::run::{CredentialScope, ProjectTask};
+use sluice_model::run::ProjectTask;
 use sluice_model::state::StateHeader;
 
-use super::fallback::{Candidates, driver_for_inspection, other_inspectors};
+use super::fallback::{Candidates, driver_for_inspection, look_with_others};
 use super::init::{StateMatch, check_state, initialise};
 use super::state_header;
 use crate::attempt::Attempt;
 use crate::checkout::Checkout;
 use crate::driver::Driver;
 use crate::error::{JobError, Result};
-use crate::workflow::project_code::{self, ProjectCode};
+use crate::workflow::project_code::ProjectCode;
 
 /// What was found in the backend, and what looking has done to the checkout.
 #[derive(Default)]
@@ -51,31 +51,14 @@ pub async fn inspect_state(
         Err(error) => error,
         found => return found,
     };
-    for release in other_inspectors(attempt, &project_task.project, candidates, &error).await {
-        match Box::pin(inspect_again(attempt, project_task, release)).await {
-            // The project is new, so the first error stands.
-            Ok(StateMatch::Expected(Inspection { header: None, .. })) => break,
-            Ok(StateMatch::Expected(Inspection { header, .. })) => {
-                return Ok(StateMatch::Expected(Inspection { header, init: InitResult::Failed }));
-            }
-            Err(JobError::Failed(_)) => {}
-            other => return other,
+    match look_with_others(attempt, project_task, candidates, &error, inspect_with).await? {
+        // Without a state the project is new, so the first error stands.
+        None | Some(StateMatch::Expected(Inspection { header: None, .. })) => Err(error),
+        Some(StateMatch::Expected(Inspection { header, .. })) => {
+            Ok(StateMatch::Expected(Inspection { header, init: InitResult::Failed }))
         }
+        Some(other) => Ok(other),
     }
-    Err(error)
-}
-
-/// Looks with `release`, in a checkout that no failed `init` has touched.
-async fn inspect_again(
-    attempt: &Attempt,
-    project_task: &ProjectTask,
-    release: Release,
-) -> Result<StateMatch<Inspection>> {
-    let checkout = project_code::check_out(attempt, project_task).await?;
-    let driver =
-        Driver::new(attempt, &project_task.project, &checkout, release, CredentialScope::Plan)
-            .await?;
-    inspect_with(driver, project_task).await
 }
 
 async fn inspect_in(

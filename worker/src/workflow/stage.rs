@@ -243,7 +243,8 @@ impl Stage {
                 ("plan", [own, extra, var_files.collect(), self.args.clone()].concat())
             }
             BuiltinStep::Apply => {
-                ("apply", [vec!["-lock-timeout=30s".to_owned()], extra, vec![plan_file]].concat())
+                let own = driver.release.apply_flags().into_iter().map(str::to_owned).collect();
+                ("apply", [own, extra, vec![plan_file]].concat())
             }
             BuiltinStep::Show if checkout.stamp(Path::new(PLAN_FILE)).is_some() => {
                 checkout

@@ -7,6 +7,7 @@ use sluice_engine_core::EngineResult;
 use crate::session::{CliSession, file_error};
 
 pub fn run(program: &Path, out: &Path, session: &CliSession) -> EngineResult {
-    let schemas = session.launcher().describe(&program.display().to_string(), program)?;
+    let name = program.display().to_string();
+    let schemas = session.launcher().describe(&name, program, Path::new("."))?;
     Ok(std::fs::write(out, schemas).map_err(file_error(out.display()))?)
 }

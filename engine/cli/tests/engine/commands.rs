@@ -406,5 +406,6 @@ fn a_command_follows_init_only_if_that_succeeds() {
     let planned = workdir.run(Ours, "init -then plan -out=saved -detailed-exitcode");
     assert_eq!(planned.code, Some(2), "{planned:?}");
     assert!(workdir.run(Ours, "apply saved").ok().contains("1 added"));
+    assert!(workdir.run(Ours, "-chdir=. init -then version").ok().contains("1.12.6"));
     workdir.run(Ours, "plan -then version").fails(&["unexpected argument"]);
 }

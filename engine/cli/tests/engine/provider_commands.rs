@@ -14,6 +14,7 @@ crate::trials![
     other_platforms_are_locked_from_mirrors_as_by_opentofu,
     only_opentofus_registry_is_trusted_for_unsigned_hashes,
     the_schemas_are_opentofus,
+    a_type_from_a_file_of_one_project_is_known_there_alone,
     a_provider_is_replaced_in_the_state_as_by_opentofu,
 ];
 
@@ -199,4 +200,12 @@ fn a_provider_is_replaced_in_the_state_as_by_opentofu() {
         let (was_ok, serial, _) = replaced(Ours, line);
         assert_eq!((was_ok, serial), (is_ok, json!(1)), "{line}");
     }
+}
+
+fn a_type_from_a_file_of_one_project_is_known_there_alone() {
+    let code = format!("{LAB}resource \"lab_extra\" \"a\" {{}}");
+    let [with_file, without] = [(); 2].map(|()| Workdir::with(&code));
+    with_file.write("lab-type.txt", "lab_extra");
+    with_file.ours("init -then validate").ok();
+    without.ours("init -then validate").fails(&["lab_extra"]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sluice_engine_module::address::Key;
+use sluice_engine_module::address::{Key, ResourceName};
 use sluice_engine_module::tree::ModuleTree;
 use sluice_engine_module::{
     Module, ProviderConfig, ProviderName, ProviderSource, Repetition, VersionRequirement,
@@ -141,6 +141,22 @@ pub fn required_providers(
     }
     all.retain(|source, _| !source.is_built_in());
     all
+}
+
+/// The resources of the code and of the state that are of one of `source`'s types.
+pub fn used_types<'a>(
+    tree: &'a ModuleTree,
+    state: Option<&'a State>,
+    source: &'a ProviderSource,
+) -> impl Iterator<Item = &'a ResourceName> {
+    let declared = tree.0.iter().flat_map(move |node| {
+        let resources = node.module.resources.values();
+        resources.filter(move |it| node.module.provider_source(&it.provider.local) == *source)
+    });
+    let stored = state.into_iter().flat_map(|state| &state.objects);
+    let stored = stored.filter(move |(_, record)| record.provider.source.name == source.name);
+    let stored = stored.map(|(address, _)| &address.instance.resource);
+    declared.map(|resource| &resource.name).chain(stored)
 }
 
 /// Checks that each provider block has known instances, and that each module call passes the

@@ -137,8 +137,7 @@ impl DeclaredResource<'_> {
 
     /// Whether `address` is the block's provider configuration, or an instance of that.
     pub fn uses(&self, address: &ProviderAddress) -> bool {
-        let ProviderAddress { module, source, alias, .. } = &*self.provider;
-        (module, source, alias) == (&address.module, &address.source, &address.alias)
+        self.provider.has_same_block(address)
     }
 
     pub fn has_create_before_destroy(&self) -> bool {

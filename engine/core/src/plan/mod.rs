@@ -140,13 +140,11 @@ pub fn plan(
 /// A state can name a provider instance for each object, but only one provider block for a resource.
 /// A plan that leaves some instances out could give it two.
 fn check_one_provider_each(state: &State) -> EngineResult {
-    let block =
-        |record: &StateObject| (record.provider.module.clone(), record.provider.alias.clone());
     for ((first, one), (second, other)) in state.objects.iter().zip(state.objects.iter().skip(1)) {
         let (first, second) = (&first.instance, &second.instance);
         if (&first.module, &first.resource) == (&second.module, &second.resource)
             && [one, other].iter().any(|record| record.provider.key != Key::None)
-            && block(one) != block(other)
+            && !one.provider.has_same_block(&other.provider)
         {
             let detail = format!(
                 "{first} and {second} would have different provider blocks. Plan all instances of \

@@ -134,9 +134,9 @@ async fn apply(
         Stdout::Live(driver.secrets.masker())
     };
     let plan = driver.checkout.root.join(PLAN_FILE).display().to_string();
-    let ran = driver
-        .run(&["apply", "-input=false", "-no-color", "-lock-timeout=30s", &plan], stdout)
-        .await;
+    let flags = driver.release.apply_flags();
+    let args = [&["apply", "-input=false", "-no-color"], &flags[..], &[&plan]].concat();
+    let ran = driver.run(&args, stdout).await;
     let mut ran = ran.map_err(|_| JobError::Interrupted)?;
     if is_stale(&ran) {
         return Err(JobError::Stale(StaleReason::StateChanged));

@@ -75,7 +75,10 @@ fn schemas() -> Message {
         .with(3, of(1, "login").with(2, login).number(3, 3));
     let token = of(2, text("name", &[OPTIONAL])).with(2, text("value", &[COMPUTED]));
     let own = of(2, of(2, text("label", &[OPTIONAL])));
-    of(1, own)
+    // Like some real providers, this one takes a further type from a file of the project.
+    let from_file = std::fs::read_to_string("lab-type.txt").into_iter();
+    from_file
+        .fold(of(1, own), |all, kind| all.with(2, of(1, kind.as_str()).with(2, of(2, &block))))
         .with(2, of(1, "lab_thing").with(2, of(2, &block)))
         .with(2, of(1, "lab_named").with(2, of(2, block)))
         .with(8, of(1, "lab_token").with(2, of(2, token)))
