@@ -87,6 +87,11 @@ pub enum FindingKind {
     DataLoss,
     Protected,
     PlanRole,
+    OpenNetwork,
+    PublicAccess,
+    EncryptionOff,
+    WiderPolicy,
+    DeletionProtectionOff,
     Rename,
     UnclearRename,
     Shift,
@@ -113,6 +118,11 @@ impl FindingKind {
             Self::DataLoss => "Data would be lost",
             Self::Protected => "A protected resource would be destroyed",
             Self::PlanRole => "The role that plans would be given rights",
+            Self::OpenNetwork => "Something would be opened to the internet",
+            Self::PublicAccess => "Something would be made public",
+            Self::EncryptionOff => "Encryption would be turned off",
+            Self::WiderPolicy => "A policy would allow more",
+            Self::DeletionProtectionOff => "Deletion protection would be turned off",
             Self::Rename => "This looks like a rename, but destroys and creates",
             Self::UnclearRename => "This may be a rename, but destroys and creates",
             Self::Shift => "A counted list has shifted by one",
@@ -129,8 +139,15 @@ impl FindingKind {
 
     pub fn severity(self) -> Severity {
         match self {
-            Self::DataLoss | Self::Protected | Self::PlanRole => Severity::Danger,
-            Self::Rename
+            Self::DataLoss
+            | Self::Protected
+            | Self::PlanRole
+            | Self::OpenNetwork
+            | Self::PublicAccess
+            | Self::EncryptionOff => Severity::Danger,
+            Self::WiderPolicy
+            | Self::DeletionProtectionOff
+            | Self::Rename
             | Self::UnclearRename
             | Self::Shift
             | Self::Spelling

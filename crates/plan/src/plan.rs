@@ -221,6 +221,11 @@ impl Plan {
         self.needs_schemas
     }
 
+    /// Whether the values have the flat names of Terraform 0.11.
+    pub(crate) fn is_flat(&self) -> bool {
+        matches!(self.origin, PlanFormat::Text)
+    }
+
     /// Whether the state is known to manage nothing yet.
     pub fn starts_empty(&self) -> bool {
         self.starts_empty

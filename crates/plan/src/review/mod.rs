@@ -1,5 +1,6 @@
 //! Points at the lines of a plan that deserve a second look. The work grows with the plan, no faster.
 
+mod access;
 mod history;
 mod losses;
 mod outside;
@@ -41,6 +42,7 @@ pub fn of(plan: &Plan, masker: &Masker, inputs: ReviewInputs) -> Review {
     } = inputs;
     let (mut findings, protected) = losses::find(plan, &protection, masker);
     findings.extend(plan_role::find(plan, &split_credentials, masker));
+    findings.extend(access::find(plan, masker));
     findings.extend(renames::find(plan, masker));
     findings.extend(shifts::find(plan, masker));
     findings.extend(outside::find(plan, masker));
