@@ -126,7 +126,7 @@ install_tools_for() {
     sluice-engine-cli) install_tools base terraform terraform-1.15 providers aws ssh ;;
     sluice-fleet) install_tools base terraform terraform-{0.13,1.15} providers old-providers ;;
     sluice-forge) install_tools base ;;
-    sluice-plan) install_tools base terraform terraform-{0.11,0.12,0.13} providers old-providers ;;
+    sluice-plan) install_tools base terraform terraform-{0.11,0.12,0.13} providers old-providers aws ;;
     sluice-sandbox) install_tools base providers ;;
     sluice-toolchain) install_tools base terraform providers ;;
   esac

@@ -1,5 +1,6 @@
 //! Tests that need no installed engine. The others are in `plan_engines`.
 
+mod access;
 mod differences;
 mod logs;
 mod masking;

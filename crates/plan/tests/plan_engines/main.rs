@@ -1,5 +1,6 @@
 //! Tests that read what real engines write.
 
+mod access;
 mod engine;
 mod findings;
 mod old_engines;
