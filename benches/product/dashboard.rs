@@ -1,4 +1,5 @@
-//! List pages with ten thousand runs and with a million, and a run with a log of 50 MB.
+//! List pages with ten thousand runs and with a million, a run with a log of 50 MB, a plan of 5,000
+//! changes, and a search among a million resources.
 
 use std::time::Instant;
 
@@ -55,6 +56,22 @@ const GROW: &str = "
         md5(n::text), 'default', 0, now(), now(), '{\"add\": 1, \"change\": 0, \"destroy\": 0}'
     from generate_series($1, $2 - 1) n";
 
+/// Resources from `$1` up to `$2`, spread over the thousand projects, each with six terms.
+const GROW_RESOURCES: &str = "
+    with indexed as (
+        insert into indexed_states select numbered(n), numbered(n), now() from generate_series($1, 999) n
+    ), added as (
+        insert into resources (state_id, address, object_id, name)
+        select numbered(n % 1000), 'module.shop.aws_instance.web[' || n || ']', 'i-' || md5(n::text), 'web-' || n
+        from generate_series($1, $2 - 1) n returning *
+    )
+    insert into resource_terms
+    select p.repo_id, unnest(array[address, substr(address, 13), substr(address, 26), 'shop', object_id, a.name]), a.id
+    from added a join projects p on p.id = a.state_id";
+
+/// One id, one name, a type that every resource has, and a text that none has.
+const SEARCHES: [&str; 4] = ["i-8f14e45fceea", "web[7777]", "aws_instance", "nowhere"];
+
 /// The times, and the size of the answer.
 async fn fetch(fixture: &Fixture, path: &str, rounds: usize) -> (Times, usize) {
     let (http, mut times, mut size) = (reqwest::Client::new(), Times::default(), 0);
@@ -68,24 +85,69 @@ async fn fetch(fixture: &Fixture, path: &str, rounds: usize) -> (Times, usize) {
     (times, size)
 }
 
-pub async fn lists(fixture: &Fixture) -> bool {
-    sqlx::raw_sql(FLEET).execute(&fixture.db).await.unwrap();
+/// Fetches `pages` with 10,000 rows of `grow` and with a million, and prints the times.
+async fn at_both_sizes(fixture: &Fixture, grow: &'static str, pages: &[String]) -> bool {
+    let has_fleet = sqlx::query_scalar("select to_regproc('numbered') is not null");
+    if !has_fleet.fetch_one(&fixture.db).await.unwrap_or(false) {
+        sqlx::raw_sql(FLEET).execute(&fixture.db).await.unwrap();
+    }
     let mut medians = Vec::new();
     for (from, to) in [(0, 10_000), (10_000, 1_000_000)] {
-        sqlx::query(GROW).bind::<i64>(from).bind::<i64>(to).execute(&fixture.db).await.unwrap();
+        sqlx::query(grow).bind::<i64>(from).bind::<i64>(to).execute(&fixture.db).await.unwrap();
         for statement in ["vacuum analyze", "checkpoint"] {
             sqlx::raw_sql(statement).execute(&fixture.db).await.unwrap();
         }
-        for page in PAGES {
+        for page in pages {
             medians.push(fetch(fixture, page, ROUNDS).await.0.median() * 1e3);
         }
     }
-    println!("List pages with 10,000 and with 1,000,000 runs (target: a ratio of at most 2)");
-    let (few, many) = medians.split_at(PAGES.len());
-    for (page, (few, many)) in PAGES.iter().zip(few.iter().zip(many)) {
+    let (few, many) = medians.split_at(pages.len());
+    for (page, (few, many)) in pages.iter().zip(few.iter().zip(many)) {
         println!("  /{page:<50} {few:5.1} ms {many:5.1} ms  {:.2}", many / few);
     }
     few.iter().zip(many).all(|(few, many)| many / few <= 2.0)
+}
+
+pub async fn lists(fixture: &Fixture) -> bool {
+    println!("List pages with 10,000 and with 1,000,000 runs (target: a ratio of at most 2)");
+    at_both_sizes(fixture, GROW, &PAGES.map(str::to_owned)).await
+}
+
+pub async fn search(fixture: &Fixture) -> bool {
+    println!("A search among 10,000 and among 1,000,000 resources (target: a ratio of at most 2)");
+    at_both_sizes(fixture, GROW_RESOURCES, &SEARCHES.map(|text| format!("resources?q={text}")))
+        .await
+}
+
+/// No two changes are alike, so the page can group none.
+pub async fn large_plan(fixture: &Fixture) -> bool {
+    let code = |count: u32| {
+        format!(
+            "resource \"terraform_data\" \"a\" {{\n  count = {count}\n  input = \"host-${{count.index}}\"\n}}\n"
+        )
+    };
+    let config = "projects: [{dir: small, engine: embedded}, {dir: large, engine: embedded}]";
+    let repo = fixture.forge.create_repo("large-plan", &[("README.md", "")]).await;
+    repo.set_webhook(Some(&fixture.webhook_url())).await;
+    let files = [
+        write("small/main.tf", code(50)),
+        write("large/main.tf", code(5_000)),
+        write("sluice.yaml", config),
+    ];
+    let head = repo.push("plan", &files).await;
+    repo.open("plan").await;
+    fixture.wait_for_plans(&head, 2).await;
+    let plans = "select id from runs where commit = $1 and kind = 'plan' order by project desc";
+    let runs: Vec<uuid::Uuid> =
+        sqlx::query_scalar(plans).bind(&head).fetch_all(&fixture.db).await.unwrap();
+    let (small, small_size) = fetch(fixture, &format!("runs/{}", runs[0]), ROUNDS).await;
+    let (large, large_size) = fetch(fixture, &format!("runs/{}", runs[1]), ROUNDS).await;
+    let ratio = large.median() / small.median();
+    println!(
+        "A plan's page (target: a ratio of at most 3)\n  50 changes {small}, {small_size} bytes\n  \
+         5,000 changes {large}, {large_size} bytes\n  ratio {ratio:.2}"
+    );
+    ratio <= 3.0
 }
 
 pub async fn long_log(fixture: &Fixture) -> bool {

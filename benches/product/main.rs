@@ -45,6 +45,12 @@ async fn main() {
     if wants("long_log") {
         is_met &= dashboard::long_log(&fixture).await;
     }
+    if wants("large_plan") {
+        is_met &= dashboard::large_plan(&fixture).await;
+    }
+    if wants("search") {
+        is_met &= dashboard::search(&fixture).await;
+    }
     if wants("lists") {
         is_met &= dashboard::lists(&fixture).await;
     }

@@ -6,6 +6,8 @@
 #   $SLUICE_TOOLS/terraform-X/bin   the other versions of it that switchovers start or end on
 #   $SLUICE_TOOLS/aws/bin           moto_server
 #   $SLUICE_TOOLS/policy/bin        Conftest
+#   $SLUICE_TOOLS/tflint/bin        TFLint
+#   $SLUICE_TOOLS/scanners/bin      Trivy and Checkov, only for scripts/test --all
 #   $SLUICE_TOOLS/terragrunt/bin    Terragrunt
 #   $SLUICE_TOOLS/deploy/bin        Helm, Compose and Prometheus
 #   $SLUICE_TOOLS/kubernetes/bin    etcd, the control plane and kubectl, only for scripts/test --all
@@ -80,6 +82,8 @@ install_tools() {
         ;;
       old-providers) install_set "$name" terraform-provider-null=2.1.2 terraform-provider-random=2.3.0 ;;
       policy) install_set policy conftest=0.68.0 ;;
+      tflint) install_set tflint tflint=0.62.1 ;;
+      scanners) install_set scanners trivy=0.70.0 checkov=3.2.489 ;;
       terragrunt) install_set terragrunt terragrunt=1.0.6 ;;
       deploy) install_set deploy kubernetes-helm=4.2.0 docker-compose=5.5.1 prometheus=2.34.0 ;;
       kubernetes) install_set "$name" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 ;;
@@ -114,7 +118,7 @@ install_demo_tools() {
 
 install_test_tools() {
   install_tools base terraform terraform-{0.11,0.12,0.13,1.15} providers old-providers \
-    policy terragrunt deploy aws ssh browser
+    policy tflint terragrunt deploy aws ssh browser
   install_tools pgbouncer
 }
 

@@ -100,7 +100,7 @@ impl App {
     pub fn new(settings: Settings, store: Store, shutdown: CancellationToken) -> Self {
         let hosts = settings.forges.iter().map(|forge| forge.host.clone()).collect();
         let store = store.with_subscribers(
-            settings.subscribers.iter().map(|subscriber| subscriber.name().to_owned()).collect(),
+            settings.subscribers.iter().map(|subscriber| subscriber.name.clone()).collect(),
         );
         Self {
             batcher: Batcher::start(store.clone()),

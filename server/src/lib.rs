@@ -18,6 +18,7 @@ mod metrics;
 mod notifier;
 mod outbox;
 mod reconciler;
+mod summary_comment;
 mod workers;
 
 use std::sync::Arc;

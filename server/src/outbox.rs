@@ -1,6 +1,5 @@
 //! Delivers the outbox's comments, reactions, statuses and merges, for as long as that takes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,20 +7,20 @@ use sluice_forge::{Error as ForgeError, Forge, MergeResult, OwnStatuses};
 use sluice_model::forge::{
     CommitStatus, ForgeId, MergeRequest, MergeStyle, Mergeability, MrStatus, Sha,
 };
-use sluice_reconcile::comment::{self, SummaryComment};
+use sluice_reconcile::comment;
 use sluice_reconcile::{InternalEvent, Message};
 use sluice_store::{
     Channel, Fault, InboxEvent, OutgoingMessage, PostedComment, Reservation, Result,
 };
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
-use url::form_urlencoded;
 
 use crate::app::App;
 use crate::dispatch::{contain, dispatch};
 use crate::forge::checks::read_mergeability;
 use crate::forge::is_refusal;
 use crate::metrics::DeliveryResult;
+use crate::summary_comment::with_summary_comment;
 
 /// A refused message gets a few tries, since a forge can take a moment to know a new commit or status.
 const FEW_TRIES: u32 = 3;
@@ -252,41 +251,9 @@ async fn set_status(
         )?;
     }
     let repo = &outgoing.repo.repo;
-    let filter = form_urlencoded::Serializer::new(String::new())
-        .append_pair("repo", &repo.path)
-        .append_pair("merge_request", &mr.number.to_string())
-        .finish();
-    let url = Some(format!("{}?{filter}", app.runs_url()));
+    let page = comment::page_path(outgoing.repo.id, mr.number);
+    let url = Some(format!("{}/{page}", app.settings.url));
     Ok(forge.set_status(repo, mr, &CommitStatus { url, ..status.clone() }).await?)
-}
-
-async fn render_summary_comment(app: &App, outgoing: &OutgoingMessage) -> Result<String> {
-    let record = &outgoing.record;
-    let outcomes = app.store.outcomes(&comment::runs_to_show(record)).await?;
-    let delays = outgoing.run_delays().await?;
-    let queued_applies = outgoing.queued_applies().await?;
-    let steps = app.store.switchover_steps(outgoing.mr).await?;
-    let mut created = HashMap::new();
-    for run in record.interrupted_applies() {
-        created.insert(run, app.store.created(run).await?);
-    }
-    let pending =
-        app.store.pending_changes(outgoing.repo.id, &record.projects_with_changes()).await?;
-    let quick_previews = app.store.quick_previews(outgoing.mr).await?;
-    let comment = SummaryComment {
-        record,
-        repo: outgoing.repo.id,
-        forge: outgoing.repo.host.kind,
-        url: &app.settings.url,
-        outcomes: &outcomes,
-        delays: &delays,
-        queued_applies: &queued_applies,
-        steps: &steps,
-        created: &created,
-        pending: &pending,
-        quick_previews: &quick_previews,
-    };
-    Ok(comment.render())
 }
 
 async fn post_summary_comment(
@@ -295,7 +262,9 @@ async fn post_summary_comment(
     outgoing: &OutgoingMessage,
     number: u64,
 ) -> Result<(), DeliveryError> {
-    let body = render_summary_comment(app, outgoing).await?;
+    let (mr, repo) =
+        ((outgoing.mr, &*outgoing.record), (outgoing.repo.id, outgoing.repo.host.kind));
+    let body = with_summary_comment(app, mr, repo, |comment| comment.render()).await?;
     let existing = match outgoing.prepare_summary_comment(&body).await? {
         PostedComment::Present { id, is_current: true } => {
             return Ok(outgoing.summary_comment_posted(&id, &body).await?);

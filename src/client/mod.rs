@@ -1,5 +1,6 @@
 //! The commands that talk to a server, through its API.
 
+mod find;
 mod operations;
 mod plan;
 mod remote;
@@ -21,6 +22,8 @@ pub enum Command {
     Logs(runs::Logs),
     /// Cancel a run
     Cancel(runs::Cancel),
+    /// Find resources by id, name, type or address, in all projects
+    Find(find::Find),
     /// List locks, and the merge requests that wait for each
     Locks(operations::Locks),
     /// Release a project's lock, and discard its plan
@@ -44,6 +47,7 @@ impl Command {
             Self::Runs(command) => command.run().await,
             Self::Logs(command) => command.run().await,
             Self::Cancel(command) => command.run().await,
+            Self::Find(command) => command.run().await,
             Self::Locks(command) => command.run().await,
             Self::Unlock(command) => command.run().await,
             Self::Freeze(command) => command.run().await,

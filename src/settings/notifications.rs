@@ -4,6 +4,8 @@ use anyhow::{Context, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
+use sluice_config::ServerConfig;
+use sluice_model::notifications::Route;
 use sluice_server::{Format, SigningKey, Subscriber};
 use sluice_store::NoticeKind;
 
@@ -38,26 +40,68 @@ fn event(name: &str) -> Result<NoticeKind, Error> {
     NoticeKind::deserialize(StrDeserializer::new(name.trim()))
 }
 
+/// Each setting comes with its name, for an error. With a `secret`, the events are signed JSON.
+fn destination(
+    (url_setting, url): (&str, SecretString),
+    secret: Option<(&str, SecretString)>,
+) -> anyhow::Result<(SecretString, Format)> {
+    ensure!(
+        web_url(url.expose_secret()).is_ok(),
+        "{url_setting} must start with https:// or http://"
+    );
+    let Some((setting, secret)) = secret else { return Ok((url, Format::Slack)) };
+    let key = SigningKey::parse(secret.expose_secret()).with_context(|| {
+        format!("{setting} must be at least 16 bytes, as text or as whsec_ and base64")
+    })?;
+    Ok((url, Format::Signed(key)))
+}
+
+fn variable(name: &str) -> anyhow::Result<(&str, SecretString)> {
+    let value = std::env::var(name).ok().and_then(|value| secret(&value).ok());
+    Ok((name, value.with_context(|| format!("{name} is not set. Give it to every server"))?))
+}
+
 impl NotifyArgs {
-    pub fn into_subscribers(self) -> anyhow::Result<Vec<Subscriber>> {
+    /// The receivers of these settings, which get every repository's events, and those of `repos.yaml`.
+    pub fn into_subscribers(self, config: &ServerConfig) -> anyhow::Result<Vec<Subscriber>> {
         let mut subscribers = Vec::new();
-        let mut add = |setting: &str, url: SecretString, format| {
-            ensure!(
-                web_url(url.expose_secret()).is_ok(),
-                "{setting} must start with https:// or http://"
-            );
-            subscribers.push(Subscriber { url, format, events: self.notify_events.clone() });
-            Ok(())
+        let mut add = |name: &str, (url, format), events: Option<Vec<_>>, route| {
+            let events = events.unwrap_or_else(|| self.notify_events.clone());
+            subscribers.push(Subscriber { name: name.to_owned(), url, format, events, route });
         };
         if let Some((url, secret)) = self.notify_webhook_url.zip(self.notify_webhook_secret) {
-            let key = SigningKey::parse(secret.expose_secret()).context(
-                "SLUICE_NOTIFY_WEBHOOK_SECRET must be at least 16 bytes, as text or as whsec_ \
-                 and base64",
-            )?;
-            add("SLUICE_NOTIFY_WEBHOOK_URL", url, Format::Signed(key))?;
+            let secret = Some(("SLUICE_NOTIFY_WEBHOOK_SECRET", secret));
+            add(
+                "webhook",
+                destination(("SLUICE_NOTIFY_WEBHOOK_URL", url), secret)?,
+                None,
+                Route::default(),
+            );
         }
         if let Some(url) = self.notify_slack_url {
-            add("SLUICE_NOTIFY_SLACK_URL", url, Format::Slack)?;
+            add(
+                "slack",
+                destination(("SLUICE_NOTIFY_SLACK_URL", url), None)?,
+                None,
+                Route::default(),
+            );
+        }
+        for receiver in config.receivers() {
+            let read = || {
+                let secret = receiver.secret_env.as_deref().map(variable).transpose()?;
+                let events = receiver
+                    .events
+                    .as_ref()
+                    .map(|all| all.iter().map(|it| event(it)).collect::<Result<_, _>>());
+                anyhow::Ok((
+                    destination(variable(&receiver.url_env)?, secret)?,
+                    events.transpose()?,
+                ))
+            };
+            let (destination, events) = read().with_context(|| {
+                format!("the receiver {} in repos.yaml cannot be used", receiver.name)
+            })?;
+            add(&receiver.name, destination, events, receiver.route.clone());
         }
         Ok(subscribers)
     }

@@ -237,6 +237,7 @@ impl ServerArgs {
             keep_logs: self.keep_logs,
             keep_plans: self.keep_plans,
             allowlist,
+            subscribers: self.notify.into_subscribers(&repos)?,
             repos,
             api_secret: self.api_secret,
             allows_api_apply: self.allow_api_apply,
@@ -244,7 +245,6 @@ impl ServerArgs {
             pool_tokens,
             poll_interval: self.poll_interval,
             forges,
-            subscribers: self.notify.into_subscribers()?,
         })
     }
 }

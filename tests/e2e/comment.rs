@@ -81,7 +81,7 @@ async fn a_huge_plan_is_cut_to_fit_and_keeps_its_summary(flavor: Flavor) {
             "**400 to add",
             "héllo→",
             "\n… cut here; the log has the rest\n```\n\n</details>",
-            "[log](",
+            "[plan](",
             "`sluice apply`",
         ],
     );

@@ -44,7 +44,8 @@ workflows:
 #[tokio::test]
 async fn a_destroy_that_leaves_an_object_as_its_code_asks_succeeds() {
     let rig = Setup::new().await.start().await;
-    let kept = "resource \"terraform_data\" \"kept\" {\n  lifecycle {\n    destroy = false\n  }\n}\n";
+    let kept =
+        "resource \"terraform_data\" \"kept\" {\n  lifecycle {\n    destroy = false\n  }\n}\n";
     rig.roll_out("add", &[write("old/main.tf", thing("a", "live") + kept)]).await;
     let mr = rig.open("delete", &[delete("old")]).await;
     assert_has(&mr.command("destroy -p old").await, &["1 to forget"]);

@@ -96,7 +96,7 @@ async fn the_api_takes_no_pool_token_and_pages_its_lists() {
     let rig = Setup::new().await.start().await;
     let edits = ["a", "b", "c"].map(|name| write(format!("{name}/main.tf"), thing("a", "1")));
     let summary = rig.open("app", &edits).await.summary("3 projects ready to apply").await;
-    let link = summary.split("[log](").nth(1).unwrap().split(')').next().unwrap();
+    let link = summary.split("[plan](").nth(1).unwrap().split(')').next().unwrap();
     let state = format!("projects/{}/state", rig.project("a").await["id"].as_str().unwrap());
     for url in
         ["runs", "locks", "projects", &state].map(|path| format!("{}/api/v1/{path}", rig.url()))

@@ -2,6 +2,7 @@
 
 const POLL_MS = 1500;
 const HIDDEN_POLL_MS = 20000;
+const NOTICE_MS = 15000;
 
 const $ = (selector, within = document) => within.querySelector(selector);
 const parse = async (answer) => new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -41,7 +42,40 @@ function showLiveStatus(state, text) {
   if (status && status.textContent !== text) Object.assign(status, { className: state, textContent: text });
 }
 
+// Marks the project that is pointed at, or else the one that the page is about, with all that it
+// reads and all that reads it.
+function highlight() {
+  for (const graph of document.querySelectorAll(".graph")) {
+    const chosen = graph.querySelectorAll("[data-chosen]");
+    const node = $("a:hover", graph) ?? $("a:focus", graph) ?? (chosen.length === 1 ? chosen[0] : null);
+    graph.classList.toggle("lit", node !== null);
+    for (const item of graph.children) item.removeAttribute("class");
+    if (!node) continue;
+    node.classList.add("start");
+    for (const [mark, near, far] of [["upstream", "to", "from"], ["downstream", "from", "to"]]) {
+      const edges = Map.groupBy(graph.querySelectorAll("path"), (edge) => edge.dataset[near]);
+      const reached = new Set([node.dataset.node]);
+      for (const at of reached) {
+        for (const edge of edges.get(at) ?? []) {
+          edge.classList.add(mark);
+          reached.add(edge.dataset[far]);
+          $(`[data-node="${edge.dataset[far]}"]`, graph).classList.add(mark);
+        }
+      }
+    }
+  }
+}
+
+// A browser sends no anchor to the server, so the sign-in's links and form get it here.
+function keepAnchor() {
+  const next = $("#sign-in [name=next]");
+  if (!next || !location.hash) return;
+  next.value += location.hash;
+  for (const link of document.querySelectorAll("#sign-in a")) link.search = new URLSearchParams({ next: next.value });
+}
+
 let generation = 0;
+let shownAt;
 
 async function refresh() {
   const asked = generation;
@@ -54,6 +88,9 @@ async function refresh() {
   if (!getSelection().isCollapsed) return showLiveStatus("warn", "Paused while text is selected");
   document.title = page.title;
   follow(() => morph($("main"), $("main", page)));
+  highlight();
+  // A notice tells how things stood just after an action, so it does not stay for long.
+  if (performance.now() - shownAt > NOTICE_MS) $("#notice").replaceChildren();
   showLiveStatus("good", $("main[data-live]") ? "Live" : "");
 }
 
@@ -72,6 +109,9 @@ async function poll() {
 }
 
 function initPage() {
+  shownAt = performance.now();
+  keepAnchor();
+  highlight();
   showLiveStatus("good", $("main[data-live]") ? "Live" : "");
   const log = $("[data-follow]");
   if (log) log.scrollTop = log.scrollHeight;
@@ -79,8 +119,8 @@ function initPage() {
 
 async function send(form) {
   const answer = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-  // A sign-in may lead on to a log or a download, which is not an HTML page.
-  if (answer.ok && !answer.headers.get("content-type")?.startsWith("text/html")) return location.assign(answer.url);
+  // A sign-in may lead on to an anchor, or to a log or a download, which is not an HTML page.
+  if (answer.ok && form.closest("#sign-in")) return location.assign(answer.url + location.hash);
   const page = await parse(answer);
   if (!answer.ok) throw new Error($("#error", page)?.textContent ?? `Sluice answered ${answer.status}.`);
   generation += 1;
@@ -117,6 +157,9 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("toggle", ({ target }) => target.matches(".pop[open]") && $("input[required]", target)?.focus(), true);
+for (const kind of ["pointerover", "pointerout", "focusin", "focusout"]) {
+  document.addEventListener(kind, ({ target }) => target.closest?.(".graph") && requestAnimationFrame(highlight));
+}
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 initPage();
 timer = setTimeout(poll, POLL_MS);

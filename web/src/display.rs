@@ -5,11 +5,15 @@ use sluice_model::engine::Engine;
 use sluice_model::forge::ForgeKind;
 use sluice_model::plan::Action;
 use sluice_model::policy::PolicyResult;
+use sluice_model::progress::{ProgressStatus, ResourceProgress};
 use sluice_model::review::{FindingKind, Severity};
+use sluice_model::run::{RunKind, RunStatus};
 use sluice_model::switchover::NoteKind;
 use sluice_reconcile::attention::AttentionKind;
 use sluice_reconcile::checklist::Mark;
-use sluice_store::api::{DriftStatus, MrItem, RunItem, Stamp};
+use sluice_server::actions::drift::Verdict;
+use sluice_store::api::{DriftSkip, DriftStatus, MrItem, RunItem, Stamp};
+use uuid::Uuid;
 
 /// Formats a duration in its two largest units.
 pub fn duration(duration: TimeDelta) -> String {
@@ -38,7 +42,8 @@ pub fn relative(time: &Stamp) -> String {
     match time.0 - Utc::now() {
         ahead if ahead > TimeDelta::minutes(1) => format!("in {}", rough_duration(ahead)),
         ago if ago > TimeDelta::seconds(-10) => "just now".to_owned(),
-        ago => format!("{} ago", rough_duration(-ago)),
+        ago if ago > TimeDelta::days(-1) => format!("{} ago", rough_duration(-ago)),
+        _ => time.0.format("%Y-%m-%d %H:%M").to_string(),
     }
 }
 
@@ -93,6 +98,77 @@ pub fn status_tone(status: &str) -> &'static str {
     }
 }
 
+/// The tone and the word for a run. A check that has run to its end says what it found.
+pub fn run_status(run: &RunItem) -> (&'static str, String) {
+    match (run.kind, run.status, run.has_changes) {
+        (RunKind::Drift, RunStatus::Succeeded, Some(true)) => ("warn", "Has changes".to_owned()),
+        (RunKind::Drift, RunStatus::Succeeded, Some(false)) => ("good", "No changes".to_owned()),
+        (RunKind::Drift, RunStatus::Succeeded, None) => ("bad", "Failed".to_owned()),
+        (_, status, _) => (status_tone(status.as_str()), capitalise(status.as_str())),
+    }
+}
+
+/// How a write that has stopped the production queue ended, as a clause.
+pub fn unsuccessful_end(run: &RunItem) -> String {
+    match (run.status, &run.cancelled_by) {
+        (RunStatus::Cancelled, Some(login)) => format!("was cancelled partway by {login}"),
+        (RunStatus::Cancelled, None) => "was cancelled partway".to_owned(),
+        (RunStatus::Interrupted, _) => "was interrupted".to_owned(),
+        _ => "failed".to_owned(),
+    }
+}
+
+pub fn progress(status: &ProgressStatus) -> (&'static str, &'static str) {
+    match status {
+        ProgressStatus::Failed => ("bad", "Failed"),
+        ProgressStatus::Unknown => ("bad", "Unknown"),
+        ProgressStatus::Stopped => ("warn", "Stopped"),
+        ProgressStatus::InProgress => ("busy", "In progress"),
+        ProgressStatus::NotStarted => ("open", "Not started"),
+        ProgressStatus::Done => ("good", "Done"),
+    }
+}
+
+/// When the work on a resource started, and how long it took or has taken so far.
+pub fn progress_times(resource: &ResourceProgress) -> String {
+    let Some(start) = resource.started_at else { return String::new() };
+    let now = (resource.status == ProgressStatus::InProgress).then(Utc::now);
+    let length = resource.finished_at.or(now).map(|end| format!(", {}", duration(end - start)));
+    format!("{} UTC{}", start.format("%H:%M:%S"), length.unwrap_or_default())
+}
+
+/// The tone and the label for what the checks say of a project, and the run that shows it.
+pub fn verdict(verdict: &Verdict) -> (&'static str, &'static str, Option<Uuid>) {
+    match *verdict {
+        Verdict::Checked(result) => {
+            let (tone, label) = drift(&result.status);
+            (tone, label, Some(result.run))
+        }
+        Verdict::SearchFailed(run) => ("bad", "Check failed", Some(run)),
+        Verdict::Checking(run) => ("busy", "Checking", Some(run)),
+        Verdict::Skipped(_) => ("idle", "Skipped", None),
+        Verdict::NotChecked => ("idle", "Not checked", None),
+    }
+}
+
+pub fn drift_skip(why: &DriftSkip) -> &'static str {
+    match why {
+        DriftSkip::AppliedUnmerged => "A merge request had applied it, and was not merged yet.",
+        DriftSkip::NeverApplied => "It had never been applied.",
+        DriftSkip::TurnedOff => "Its checks are turned off, with `drift_check: false`.",
+    }
+}
+
+/// The CSS class and the label for a change between two versions of a state, which touches nothing real.
+pub fn state_change(action: &Action) -> (&'static str, &'static str) {
+    match action {
+        Action::Delete => ("del", "Removed"),
+        Action::Replace => ("del", "Other id"),
+        Action::Create => ("add", "Added"),
+        _ => ("mod", "Changed"),
+    }
+}
+
 pub fn attention_tone(kind: &AttentionKind) -> &'static str {
     match kind {
         AttentionKind::UnsavedState
@@ -101,12 +177,13 @@ pub fn attention_tone(kind: &AttentionKind) -> &'static str {
         | AttentionKind::PlanFailed
         | AttentionKind::PolicyFailed
         | AttentionKind::CannotSwitch => "bad",
-        AttentionKind::MergedUnapplied
+        AttentionKind::ApplyCancelled
+        | AttentionKind::MergedUnapplied
         | AttentionKind::ClosedInSwitchover
         | AttentionKind::OperationBlocked
         | AttentionKind::CannotApply
         | AttentionKind::Difference => "warn",
-        AttentionKind::ReadyToApply => "ready",
+        AttentionKind::ReadyToApply | AttentionKind::NeedsApproval | AttentionKind::Held => "ready",
         AttentionKind::ReadyToMerge => "good",
     }
 }

@@ -16,11 +16,13 @@ use crate::{cookies, links};
 /// The script sends this header when it asks whether a page has changed.
 const POLL_HEADER: &str = "sluice-poll";
 
-const SECTIONS: [(&str, &str); 8] = [
+const SECTIONS: [(&str, &str); 10] = [
     ("", "Now"),
     ("runs", "Runs"),
     ("locks", "Locks"),
     ("projects", "Projects"),
+    ("resources", "Resources"),
+    ("drift", "Drift"),
     ("production", "Production"),
     ("workers", "Workers"),
     ("secrets", "Secrets"),

@@ -2,8 +2,10 @@
 //! prefix.
 
 use axum::http::Uri;
+use sluice_reconcile::comment::page_path;
 use sluice_store::api::MrItem;
 use url::form_urlencoded;
+use uuid::Uuid;
 
 /// The path of `SLUICE_URL`, with no slash at the end.
 pub fn root(site: &str) -> &str {
@@ -38,6 +40,16 @@ pub fn of_project(path: &str, repo: &str, project: &str) -> String {
 pub fn of_mr(path: &str, mr: &MrItem) -> String {
     let number = mr.merge_request.map(|number| number.to_string()).unwrap_or_default();
     with_query(path, [("repo", mr.repo.clone()), ("merge_request", number)])
+}
+
+/// The merge request's page. Runs that have no merge request have only their list.
+pub fn page_of(mr: &MrItem) -> String {
+    mr.merge_request.map_or_else(|| of_mr("runs", mr), |number| page_path(mr.repo_id, number))
+}
+
+/// A run's page, with one resource of its plan open.
+pub fn of_resource(run: &Uuid, address: &str) -> String {
+    with(&format!("runs/{run}"), "resource", address) + "#plan"
 }
 
 /// The merge request's URL on the forge. The forge supplies it, so only http and https are trusted.

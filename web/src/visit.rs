@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use askama::filters::Safe;
 use axum::Form;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -17,9 +18,13 @@ use sluice_server::{App, HttpError, HttpResult, Viewer, bearer, is_same};
 use url::form_urlencoded;
 use uuid::Uuid;
 
+use crate::markdown::markdown;
 use crate::{cookies, links};
 
 const MAX_FORM_BYTES: usize = 64 * 1024;
+/// The parameters that narrow a list down.
+const FILTERS: [&str; 10] =
+    ["repo", "project", "q", "merge_request", "kind", "status", "from", "to", "actor", "cursor"];
 
 #[derive(Clone)]
 pub struct Visit {
@@ -73,8 +78,16 @@ impl Visit {
     }
 
     pub fn is_filtered(&self) -> bool {
-        form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
-            .any(|pair| !pair.1.is_empty())
+        FILTERS.iter().any(|name| !self.param(name).is_empty())
+    }
+
+    /// `path`, with this page's query.
+    pub fn keeping_query(&self, path: &str) -> String {
+        self.uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"))
+    }
+
+    pub fn markdown(&self, text: &str) -> Safe<String> {
+        markdown(text, &self.app.settings.url)
     }
 
     /// This page, with one parameter replaced.

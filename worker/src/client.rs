@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use sluice_model::identity::IdentityToken;
 use sluice_model::policy::{PolicyBundle, PolicyContext};
 use sluice_model::quick_preview::QuickPreview;
+use sluice_model::resources::IndexedResource;
 use sluice_model::review::Fingerprints;
 use sluice_model::run::{Assignment, Claim, HeartbeatReply, LEASE, Outcome};
 use sluice_model::state::StateKey;
@@ -259,8 +260,12 @@ impl RunClient {
         decode(&self.get("unsaved-state").await?.unwrap_or_default())
     }
 
-    pub async fn append_created(&self, start: u64, notes: Bytes) -> Result<()> {
-        self.send(Method::PUT, &format!("created/{start}"), notes).await.map(drop)
+    pub async fn append_progress(&self, start: u64, notes: Bytes) -> Result<()> {
+        self.send(Method::PUT, &format!("progress/{start}"), notes).await.map(drop)
+    }
+
+    pub async fn write_resources(&self, resources: &[IndexedResource]) -> Result<()> {
+        self.put_json("resources", &resources).await
     }
 
     pub async fn write_listing(&self, listing: &WorkspaceListing) -> Result<()> {

@@ -11,9 +11,9 @@ use sluice_model::project::Project;
 use sluice_model::run::Outcome;
 use sluice_model::unsaved::Outline;
 
-use crate::attempt::created::CreatedNotes;
 use crate::attempt::dir::RunDir;
 use crate::attempt::log::Log;
+use crate::attempt::progress::ProgressNotes;
 use crate::attempt::{Attempt, report};
 use crate::checkout::{Checkout, EngineDirs};
 use crate::client::Ticket;
@@ -122,7 +122,7 @@ async fn deliver(worker: &Worker, dir: &RunDir) -> io::Result<()> {
         let uploader = StateUploader::after_restart(&client, &checkout, project);
         outcome = uploader.upload_final(worker, journal.before, outcome).await;
     }
-    CreatedNotes::open(&dir.created())?.flush_to(&client).await;
+    ProgressNotes::open(&dir.progress())?.flush_to(&client).await;
     Log::open(&dir.log())?.flush_to(&client).await;
     report(&client, &outcome).await;
     Ok(())

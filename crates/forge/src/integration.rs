@@ -30,6 +30,15 @@ pub trait Integration: Sync {
 
     /// Asks the forge for the signed-in person's role in each repository whose code they may read.
     async fn signed_in_roles(&self, api: &PersonApi<'_>) -> Result<HashMap<ForgeId, Role>, Error>;
+
+    /// Which of `repos` the person is a reader of, although `signed_in_roles` has left them out.
+    async fn unlisted_readable(
+        &self,
+        _api: &PersonApi<'_>,
+        _repos: Vec<ForgeId>,
+    ) -> Result<Vec<ForgeId>, Error> {
+        Ok(Vec::new())
+    }
 }
 
 pub fn of(kind: ForgeKind) -> &'static dyn Integration {

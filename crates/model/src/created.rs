@@ -1,8 +1,10 @@
-//! The resources that an apply creates, noted as it goes in case its state never arrives.
+//! The resources that an apply has created, for when its state never arrives.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+use crate::progress::{ProgressNote, Step};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Created {
@@ -17,12 +19,14 @@ pub struct Created {
 }
 
 impl Created {
-    /// The last note on each address in a run's notes, which are lines of JSON.
-    pub fn latest(notes: &[u8]) -> Vec<Self> {
-        let lines = notes.split(|byte| *byte == b'\n');
-        // The last line may have arrived only in part.
-        let notes = lines.filter_map(|line| serde_json::from_slice::<Self>(line).ok());
-        BTreeMap::from_iter(notes.map(|note| (note.address.clone(), note))).into_values().collect()
+    /// What the last of an apply's notes says about the creation of each address.
+    pub fn latest(notes: Vec<ProgressNote>) -> Vec<Self> {
+        let creations = notes.into_iter().filter(|note| note.step() == Step::Create);
+        let created =
+            creations.map(|ProgressNote { address, is_complete, id, is_id_private, .. }| {
+                (address.clone(), Self { address, is_complete, id, is_id_private })
+            });
+        BTreeMap::from_iter(created).into_values().collect()
     }
 
     pub fn public_id(&self) -> Option<&str> {

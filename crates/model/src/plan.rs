@@ -1,6 +1,7 @@
 //! What a plan would do. Every text in here has been masked.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 /// A plan's changes, counted as the engines count them: a replacement is one `add` and one
 /// `destroy`.
@@ -39,8 +40,11 @@ impl std::iter::Sum for Changes {
 }
 
 /// What a plan does to a resource. The most dangerous action sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Action {
     Delete,
     Replace,
@@ -54,6 +58,12 @@ pub enum Action {
     Move,
     /// A data source that is read during the apply.
     Read,
+}
+
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::address::Address;
+use crate::cost::{CostReport, CostSettings};
 use crate::engine::Version;
 use crate::policy::PolicyResult;
+use crate::scanners::{ScanReport, Scanner};
 use crate::text::wildcard_match;
 
 /// Provider versions by `namespace/name`, or by the bare name before Terraform 0.13.
@@ -47,6 +49,8 @@ impl Protection {
 pub struct ReviewConfig {
     pub protection: Protection,
     pub has_policies: bool,
+    pub scanners: Option<Vec<Scanner>>,
+    pub cost: Option<CostSettings>,
     /// The run of the merge request's last plan, unless that was applied.
     pub previous: Option<Uuid>,
     /// The provider versions at the state's last apply.
@@ -63,6 +67,8 @@ pub struct Review {
     /// The resources whose values change in type or shape alone.
     pub reshaped: BTreeSet<String>,
     pub policies: Vec<PolicyResult>,
+    pub scans: Option<Vec<ScanReport>>,
+    pub cost: Option<CostReport>,
     pub providers: ProviderVersions,
     pub fingerprints: Fingerprints,
     /// The Terragrunt dependencies whose `mock_outputs` went into the plan.

@@ -8,10 +8,12 @@ use sluice_documents::{Document, Kind};
 
 use crate::apply_rules::{ApplyRules, OperatorRule};
 use crate::command_settings::CommandSettings;
+use crate::cost::CostSettings;
 use crate::policy::PolicySet;
 use crate::project::ProjectRef;
 use crate::regexp::Regexp;
 use crate::review::Protection;
+use crate::scanners::Scanner;
 use crate::text::wildcard_match;
 use crate::workflow::{Hooks, Workflow, WorkflowStep};
 
@@ -140,6 +142,8 @@ pub struct RepoRules {
     pub module_repos: Option<Vec<String>>,
     pub protect: BTreeSet<String>,
     pub policy_sets: Vec<PolicySet>,
+    pub scanners: Option<Vec<Scanner>>,
+    pub cost: Option<CostSettings>,
     /// The name of the production queue that the repository shares with others.
     pub shared_queue: Option<String>,
     /// How often the default branch is planned, to find drift.
@@ -222,6 +226,8 @@ impl Default for RepoRules {
             module_repos: None,
             protect: BTreeSet::new(),
             policy_sets: Vec::new(),
+            scanners: None,
+            cost: None,
             shared_queue: None,
             drift_interval: None,
             lock_expiry: Some(DEFAULT_LOCK_EXPIRY),

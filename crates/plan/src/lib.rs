@@ -6,7 +6,7 @@
 
 mod callers;
 mod change;
-mod creation;
+pub mod cost;
 mod data_types;
 mod diff;
 mod difference;
@@ -19,10 +19,12 @@ mod old_outputs;
 mod old_plan;
 mod paths;
 mod plan;
+mod progress;
 pub mod pulumi;
 mod redact;
 mod remote;
 mod review;
+pub mod scanners;
 mod schemas;
 mod secret_names;
 mod secrets;
@@ -33,17 +35,17 @@ mod text;
 mod value;
 
 pub use callers::{Cloud, SplitCredentials};
-pub use creation::creation_in;
 pub use log::{LineSplitter, error_excerpt, progress_line};
 pub use mask::{HIDDEN, Masker, mask_urls, worth_masking};
 pub use plan::Plan;
+pub use progress::note_in;
 pub use redact::{REDACTED, Redaction, redact};
 pub use remote::{PublicOutputs, RemoteRead};
 pub use review::ReviewInputs;
 pub use schemas::Schemas;
 pub use secrets::Secrets;
 pub use snapshot::Snapshot;
-pub use state_diff::{Values, state_diff};
+pub use state_diff::{Values, searchable_resources, state_diff};
 
 /// Why a plan cannot be shown. No message quotes a value or an address: nothing has been masked yet.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -24,6 +24,8 @@ pub struct Effects {
     /// Runs to end as `Superseded` or `Cancelled`. An apply that has begun ignores `Superseded`, and
     /// is asked to stop by `Cancelled`.
     pub runs_to_stop: Vec<(Uuid, RunStatus)>,
+    /// Why runs were stopped, for their pages.
+    pub stop_causes: Vec<(Uuid, StopCause)>,
     pub messages: Vec<Message>,
     pub events: Vec<(MrId, InternalEvent)>,
     pub located: Vec<LocatedState>,
@@ -50,6 +52,14 @@ impl Effects {
     pub(crate) fn wake_by(&mut self, time: Time) {
         self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    /// The person with this login has cancelled the run.
+    CancelledBy(String),
+    /// Sluice has dropped an accepted apply. The reason is Markdown that starts in lower case.
+    Dropped(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +115,8 @@ pub struct NewRun {
     pub commit: Sha,
     /// `None` while the run waits, so that no worker takes it.
     pub task: Option<Task>,
+    /// The login of whoever asked for the run. `None` if Sluice has started it by itself.
+    pub asked_by: Option<String>,
     /// What the run waits for, as plain text.
     pub waits_for: Option<String>,
     /// The id of the production queue that has let the run start.
@@ -127,6 +139,7 @@ impl NewRun {
             pool: pool.to_owned(),
             stage: None,
             commit: task.refs().head.clone(),
+            asked_by: None,
             waits_for: None,
             production_queue: None,
             ranks_with_plans: false,

@@ -42,11 +42,28 @@ pub enum Input {
         head: Sha,
         checks: Checks,
     },
+    /// The reviews of `head`, which are read with a merge request that [awaits](crate::MrRecord::awaits_reviews) them.
+    Reviews {
+        head: Sha,
+        checks: Checks,
+    },
     ApiRequest {
         request: ApiRequest,
         head: Sha,
         checks: Checks,
     },
+}
+
+impl Input {
+    /// The login of the person who has caused the input, if one has.
+    pub(crate) fn actor(&self) -> Option<&String> {
+        match self {
+            Self::Command(comment) => Some(&comment.author.login),
+            Self::Admin(action) => Some(&action.by),
+            Self::Dashboard(action) => Some(&action.by),
+            _ => None,
+        }
+    }
 }
 
 /// A comment that is meant for Sluice, as the forge shows it.
@@ -117,7 +134,7 @@ pub struct ApiRequest {
 pub enum ChecksFor {
     Plan,
     Apply,
-    /// An unlock or a rollback, for which the mergeability does not matter.
+    /// An unlock, a rollback or a look at the reviews, for which the mergeability does not matter.
     Undoing,
 }
 
@@ -195,6 +212,8 @@ pub enum InternalEvent {
     StatusRefused(String),
     /// A plan has requirements, so the server must ask the forge and answer with [`Input::Checks`].
     ChecksWanted,
+    /// A plan needs approvals, so the server must ask the forge and answer with [`Input::Reviews`].
+    ReviewsWanted,
     /// The database was restored from a backup, so an apply that seems to wait may have run already.
     Restored,
     /// A server may have sent an old comment or status over a newer one.

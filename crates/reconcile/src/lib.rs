@@ -35,4 +35,5 @@ pub use features::{api_request, default_branch, unmerged, working_tree};
 pub use input::*;
 pub use reconcile::reconcile;
 pub use record::{BareCommit, MrRecord, Subject};
+pub use render::text::stale_reason;
 pub use render::{attention, comment};

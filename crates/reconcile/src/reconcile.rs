@@ -16,8 +16,10 @@ pub fn reconcile(record: &mut MrRecord, context: &mut Context, inputs: Vec<Input
 
     let mut reconciler = Reconciler::new(record, context);
     for input in inputs {
+        reconciler.actor = input.actor().cloned();
         reconciler.handle(input);
     }
+    reconciler.actor = None;
     reconciler.advance();
     while reconciler.drive_api_request()
         || reconciler.end_dashboard_request()
@@ -34,6 +36,7 @@ pub fn reconcile(record: &mut MrRecord, context: &mut Context, inputs: Vec<Input
     let events = others.into_iter().map(|mr| (mr, InternalEvent::ContextChanged));
     reconciler.effects.events.extend(events);
 
+    reconciler.name_commanders();
     reconciler.note_matching_code(&record_before);
     reconciler.report_dropped_applies();
     reconciler.report_new_plans();
@@ -59,6 +62,7 @@ impl Reconciler<'_> {
             Input::RunEnded(run) => self.run_ended(run),
             Input::Internal(event) => self.handle_internal_event(event),
             Input::Checks { head, checks } => self.plan_checks_arrived(&head, checks),
+            Input::Reviews { head, checks } => self.reviews_seen(&head, checks),
             Input::ApiRequest { request, head, checks } => {
                 self.begin_api_request(request, &head, checks);
             }
@@ -67,8 +71,10 @@ impl Reconciler<'_> {
 
     fn handle_internal_event(&mut self, event: InternalEvent) {
         match event {
-            // For these two, it is enough that a reconciliation takes place.
-            InternalEvent::ContextChanged | InternalEvent::ChecksWanted => {}
+            // For these, it is enough that a reconciliation takes place.
+            InternalEvent::ContextChanged
+            | InternalEvent::ChecksWanted
+            | InternalEvent::ReviewsWanted => {}
             InternalEvent::OutputsChanged(states) => self.outputs_changed_elsewhere(&states),
             InternalEvent::Restored => {
                 self.abandon_api_request();
@@ -130,6 +136,16 @@ impl Reconciler<'_> {
         self.drop_unwanted_previews();
         self.remind_lock_holder();
         self.update_blockers();
+        self.update_readiness();
+    }
+
+    /// A write is asked for by whoever gave the command that permits it.
+    fn name_commanders(&mut self) {
+        for run in &mut self.effects.runs {
+            if let Some(commander) = self.record.commander_of(run.id) {
+                run.asked_by = Some(commander.to_owned());
+            }
+        }
     }
 
     /// A run that no feature waits for any more has been replaced, or has just ended.

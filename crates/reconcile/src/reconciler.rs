@@ -15,6 +15,8 @@ pub(crate) struct Reconciler<'a> {
     /// Whether the summary comment should be updated soon, even though work is still running.
     pub is_urgent: bool,
     pub accepted: AcceptedApplies,
+    /// The login of the person whose command or action is being handled.
+    pub actor: Option<String>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -26,6 +28,7 @@ impl<'a> Reconciler<'a> {
             effects: Effects::default(),
             has_fresh_discovery: false,
             is_urgent: false,
+            actor: None,
         }
     }
 

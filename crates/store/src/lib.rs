@@ -15,6 +15,7 @@ mod maintenance;
 mod merge_requests;
 mod notices;
 mod repos;
+mod resources;
 mod runs;
 mod secrets;
 mod states;
@@ -50,7 +51,7 @@ pub use self::repos::{ForgeHost, RepoRecord};
 pub use self::runs::attempts::{Attempt, RunToken};
 pub use self::runs::queue::Claimed;
 pub use self::secrets::{StoredSecret, TooManySecrets};
-pub use self::states::{ImportMode, ImportRefusal, StateWrite};
+pub use self::states::{ImportMode, ImportOrigin, ImportRefusal, StateWrite};
 
 type Tx = sqlx::Transaction<'static, sqlx::Postgres>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -12,7 +12,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::api::{Counts, MrItem, Stamp};
-use crate::db::codec::{RawJson, document, unwrap_json, variant};
+use crate::db::codec::{RawJson, digest, document, unwrap_json, variant};
 use crate::{Channel, Fault, Result, Store, Tx};
 
 const SET_ASIDE_FOR: Duration = Duration::from_secs(30);
@@ -74,7 +74,7 @@ pub struct Notice {
     pub changes: Option<Counts>,
     pub by: Option<String>,
     pub reason: Option<String>,
-    /// The one stage that a freeze or a thaw is for.
+    /// The project's stage, or the one stage that a freeze or a thaw is for.
     pub stage: Option<String>,
     /// When a freeze ends by itself.
     pub until: Option<Time>,
@@ -106,7 +106,9 @@ pub struct DueNotice {
     pub created_at: Stamp,
     /// The attempts to send it, including this one.
     pub attempts: i32,
+    /// The repository's path on its forge.
     pub repo: String,
+    pub host: String,
     pub mr: Option<MrItem>,
     pub notice: Notice,
 }
@@ -124,6 +126,15 @@ impl Store {
         mr: Option<Uuid>,
         notice: &Notice,
     ) -> Result<()> {
+        let mut notice = notice.clone();
+        if let Some(project) = notice.project.as_ref().filter(|_| !self.subscribers.is_empty()) {
+            let stage = sqlx::query_scalar!(
+                "select stage from projects where repo_id = $1 and name_digest = $2",
+                repo,
+                digest(project),
+            );
+            notice.stage = stage.fetch_optional(&mut **tx).await?.flatten();
+        }
         for subscriber in self.subscribers.iter() {
             sqlx::query!(
                 "insert into notices (id, subscriber, repo_id, mr_id, notice)
@@ -132,7 +143,7 @@ impl Store {
                 subscriber,
                 repo,
                 mr,
-                document(notice)?,
+                document(&notice)?,
             )
             .execute(&mut **tx)
             .await?;
@@ -179,6 +190,7 @@ impl Store {
                    )
                    returning id, subscriber, created_at, attempts, notice as "notice: RawJson",
                        (select path from repos where id = n.repo_id) as "repo!",
+                       (select host from repos where id = n.repo_id) as "host!",
                        (select to_json(m) from merge_request_items m where m.mr_id = n.mr_id) as "mr: MrItem""#,
                 &self.subscribers[..],
             )
@@ -193,6 +205,7 @@ impl Store {
                         created_at: row.created_at.into(),
                         attempts: row.attempts,
                         repo: row.repo,
+                        host: row.host,
                         mr: row.mr,
                         notice,
                     }));

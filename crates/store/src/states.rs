@@ -127,6 +127,14 @@ pub enum ImportMode {
     Over(i32),
 }
 
+/// Where a version comes from that no run has written.
+#[derive(Clone, Copy)]
+pub struct ImportOrigin<'a> {
+    pub by: &'a str,
+    /// For a restore, the version that is stored again and the reason.
+    pub restore: Option<(i32, &'a str)>,
+}
+
 pub(crate) fn seal_label(state: Uuid, version: i32) -> String {
     format!("state {state} {version}")
 }
@@ -227,6 +235,7 @@ impl Store {
         header: &StateHeader,
         bytes: impl AsRef<[u8]> + Send + 'static,
         mode: ImportMode,
+        ImportOrigin { by, restore }: ImportOrigin<'_>,
     ) -> Result<Result<i32, ImportRefusal>> {
         let mut tx = self.pool.begin().await?;
         let state = state.id();
@@ -243,6 +252,17 @@ impl Store {
         let version = self.add_version(&mut tx, state, None, header, bytes).await?;
         let version = version.ok_or(sqlx::Error::RowNotFound)?;
         make_current(&mut tx, state, version, header, None).await?;
+        sqlx::query!(
+            "update state_versions set stored_by = $3, restored_from = $4, reason = $5
+             where state_id = $1 and version = $2",
+            state,
+            version,
+            by,
+            restore.map(|(from, _)| from),
+            restore.map(|(_, reason)| reason),
+        )
+        .execute(&mut *tx)
+        .await?;
         tx.commit().await?;
         Ok(Ok(version))
     }

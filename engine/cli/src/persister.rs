@@ -58,12 +58,12 @@ pub fn persist_during(
                 if is_due {
                     store.checkpoint(working_state.snapshot());
                     next = start + interval.max(start.elapsed() * 10);
-                    if store.has_lost_lock() {
-                        print_message("The state's lock is lost, so nothing more is begun.");
-                        return control.stop();
-                    }
                 } else if is_check_due {
                     store.keep_lock();
+                }
+                if store.has_lost_lock() {
+                    print_message("The state's lock is lost, so nothing more is begun.");
+                    return control.stop();
                 }
                 if is_check_due || store.has_failed_write() && is_due {
                     last_checked = Instant::now();

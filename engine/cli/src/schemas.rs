@@ -31,7 +31,10 @@ pub fn load<'a>(
         _ => {
             let empty = tempfile::tempdir().map_err(file_error("a temporary directory"))?;
             let schemas = describe(empty.path()).ok();
-            schemas.inspect(|it| _ = cache.keep_schemas(&package.hash, it)).map(parse).transpose()?
+            schemas
+                .inspect(|it| _ = cache.keep_schemas(&package.hash, it))
+                .map(parse)
+                .transpose()?
         }
     };
     match common {

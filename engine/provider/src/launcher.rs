@@ -54,7 +54,8 @@ impl PluginLauncher {
             // A provider that predates resource identities fails this call, and has none.
             let identities = identities.await.unwrap_or_default();
             process.shut_down().await;
-            let schemas = schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
+            let schemas =
+                schemas.map_err(|why| failure("The provider has no schema", name, &why))?;
             Ok((process.protocol, schemas, identities))
         })
     }

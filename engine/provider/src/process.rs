@@ -54,7 +54,8 @@ impl PluginProcess {
     ) -> Result<Self, String> {
         let sockets =
             tempfile::Builder::new().prefix("p").tempdir().map_err(|why| why.to_string())?;
-        let mut command = Command::new(std::path::absolute(program).map_err(|why| why.to_string())?);
+        let mut command =
+            Command::new(std::path::absolute(program).map_err(|why| why.to_string())?);
         command
             .current_dir(dir)
             .env("TF_PLUGIN_MAGIC_COOKIE", COOKIE)

@@ -142,7 +142,8 @@ impl StateStore {
         unlocked.map_err(failed("Error releasing the state lock", &next))
     }
 
-    /// Takes the lock again if it has ended with a connection. A long apply should call this often.
+    /// Takes the lock again if it has ended with a connection, and notes if someone has released it.
+    /// A long apply should call this often.
     pub fn keep_lock(&mut self) {
         if self.held.is_some() {
             self.backend.set_timeout(Some(self.retries.timeout(0)));
@@ -150,6 +151,7 @@ impl StateStore {
                 self.must_verify = true;
                 _ = self.backend.keep_lock();
             }
+            _ = self.check_lock();
             self.backend.set_timeout(None);
         }
     }

@@ -67,18 +67,19 @@ async fn ask(app: &App, person: Uuid, max_age: Duration) -> HttpResult<bool> {
     let forge = app.forge(check.host.kind).filter(|forge| forge.host == check.host);
     let Some(sign_in) = forge.and_then(|forge| forge.sign_in.as_ref()) else { return Ok(false) };
     let grant: Grant = serde_json::from_slice(&check.grant).map_err(sluice_store::Error::from)?;
+    let known = check.known_repos().await?;
     let now = chrono::Utc::now();
     let roles = if grant.is_due_for_refresh(now) {
         match sign_in.refresh(&app.callback_url(check.host.kind), &grant, now).await {
             Ok(refreshed) => {
                 let json = serde_json::to_vec(&refreshed).map_err(sluice_store::Error::from)?;
                 check.replace_grant(json).await?;
-                sign_in.roles(&refreshed).await
+                sign_in.roles(&refreshed, &known).await
             }
             Err(error) => Err(error),
         }
     } else {
-        sign_in.roles(&grant).await
+        sign_in.roles(&grant, &known).await
     };
     match roles {
         Ok(roles) => {

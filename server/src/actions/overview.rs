@@ -21,6 +21,10 @@ const LIST_LENGTH: u16 = 50;
 /// Each list holds at most 50 items.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Overview {
+    /// How many things need attention, also those that the lists leave out.
+    pub needing_attention: usize,
+    /// How many of those the lists leave out.
+    pub unlisted: usize,
     /// What is held up inside Sluice.
     pub faults: Vec<FaultItem>,
     /// The merge requests that need attention, the most urgent first.
@@ -50,17 +54,32 @@ pub async fn overview(app: &App, viewer: &Viewer) -> HttpResult<Overview> {
     let mut pools = pools(app, viewer).await?;
     pools.retain(|pool| pool.queued > 0);
     let mut faults = store.faults(&visible_repos).await?;
+    let mut failed_discoveries = store.failed_discoveries(&visible_repos, i64::MAX).await?;
+    let forge_tokens = forges::tokens(app, viewer).await?;
+    let (merge_requests, projects) = store.count_needing_attention(&visible_repos).await?;
+    let needing_attention = (merge_requests + projects) as usize
+        + faults.len()
+        + failed_discoveries.len()
+        + queues.iter().filter(|queue| !queue.stopped_by.is_empty()).count()
+        + forge_tokens.iter().filter(|token| token.problem.is_some()).count()
+        + pools.iter().filter(|pool| !pool.has_workers()).count();
+    let lengths =
+        [merge_requests as usize, projects as usize, faults.len(), failed_discoveries.len()];
+    let unlisted = lengths.map(|length| length.saturating_sub(LIST_LENGTH.into())).iter().sum();
     faults.truncate(LIST_LENGTH.into());
+    failed_discoveries.truncate(LIST_LENGTH.into());
     Ok(Overview {
+        needing_attention,
+        unlisted,
         faults,
         concerns: store.needing_attention(&visible_repos, LIST_LENGTH.into()).await?,
         drift: store.drifted(&visible_repos, Some(LIST_LENGTH.into())).await?,
-        failed_discoveries: store.failed_discoveries(&visible_repos, LIST_LENGTH.into()).await?,
+        failed_discoveries,
         running: store.runs(&visible_repos, &running).await?.items,
         waiting_for_locks: store.lock_waits(&visible_repos, LIST_LENGTH.into()).await?,
         lines: queues,
         pools,
-        forge_tokens: forges::tokens(app, viewer).await?,
+        forge_tokens,
     })
 }
 

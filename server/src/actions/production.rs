@@ -7,7 +7,7 @@ use sluice_reconcile::checklist::ChecklistRow;
 use sluice_reconcile::command::FreezeOptions;
 use sluice_reconcile::comment::SummaryComment;
 use sluice_reconcile::production_queue::{Freeze, Hold, ProductionQueue, QueueEntry};
-use sluice_store::api::{MrItem, ProductionQueueItem, RepoItem, SwitchoverItem};
+use sluice_store::api::{MrItem, ProductionQueueItem, RepoItem, RunItem, SwitchoverItem};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
@@ -55,6 +55,8 @@ pub struct QueueEntryView {
     pub project: String,
     /// `freeze` or `window`, if one of those holds the apply.
     pub held_by: Option<&'static str>,
+    /// For an entry that stops the queue, the run that has failed, was cancelled or was interrupted.
+    pub run: Option<RunItem>,
     #[serde(flatten)]
     pub mr: MrItem,
 }
@@ -110,7 +112,7 @@ pub async fn queues(app: &App, viewer: &Viewer) -> HttpResult<Vec<ProductionQueu
                 Hold::OutsideWindow(_) => "window",
             });
             let mr = mrs.get(&entry.mr)?.clone();
-            Some(QueueEntryView { mr, project: entry.project.clone(), held_by })
+            Some(QueueEntryView { mr, project: entry.project.clone(), held_by, run: None })
         };
         let (of_stages, mut of_all): (Vec<_>, Vec<_>) =
             queue.freezes.iter().cloned().partition(|freeze| freeze.stage.is_some());
@@ -126,7 +128,11 @@ pub async fn queues(app: &App, viewer: &Viewer) -> HttpResult<Vec<ProductionQueu
             waiting: waiting.filter_map(|it| entry_view(it, queue.hold(&it.timing))).collect(),
         }
     };
-    Ok(items.into_iter().map(view).collect())
+    let mut views = Vec::from_iter(items.into_iter().map(view));
+    for stop in views.iter_mut().flat_map(|view| &mut view.stopped_by) {
+        stop.run = app.store.last_unsuccessful_write(stop.mr.mr_id, &stop.project).await?;
+    }
+    Ok(views)
 }
 
 pub async fn switchovers(app: &App, viewer: &Viewer) -> HttpResult<Vec<SwitchoverView>> {
@@ -178,11 +184,13 @@ pub async fn thaw(app: &App, viewer: &Viewer, repo: Uuid, thaw: &Thaw) -> HttpRe
     let end = |queue: &mut ProductionQueue| _ = queue.thaw(stage.as_deref());
     let was_frozen = app.store.change_freezes(repo, &viewer.name, end).await?;
     end(&mut queue);
-    let message = match (was_frozen, queue.freezes.is_empty()) {
-        (true, true) => format!("applies in `{name}` may start again."),
-        (true, false) => format!("that freeze has ended, but `{name}` has another."),
-        (false, true) => format!("applies in `{name}` were not frozen."),
-        (false, false) => {
+    let message = match (was_frozen, queue.what_holds()) {
+        (true, None) => format!("applies in `{name}` may start again."),
+        (true, Some(held)) => {
+            format!("that freeze of `{name}` has ended, but applies are still held. {held}")
+        }
+        (false, _) if queue.freezes.is_empty() => format!("applies in `{name}` were not frozen."),
+        (false, _) => {
             return Err(HttpError::conflict(
                 "that stage has no freeze of its own. Name no stage to end every freeze",
             ));

@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use sluice_model::cost::CostReport;
 use sluice_model::created::Created;
 use sluice_model::discovery::Problem;
 use sluice_model::forge::Role;
@@ -13,15 +14,18 @@ use sluice_model::limits::MB;
 use sluice_model::operation::OperationDryRun;
 use sluice_model::plan::PlanSummary;
 use sluice_model::policy::PolicyResult;
+use sluice_model::progress::{self, ResourceProgress};
 use sluice_model::review::Finding;
-use sluice_model::run::{Failure, Outcome, Output, PlanOutput};
+use sluice_model::run::{Failure, Outcome, Output, PlanOutput, RunStatus};
+use sluice_model::scanners::ScanReport;
 use sluice_model::switchover::SwitchoverDryRun;
 use sluice_model::unsaved::{SaveResult, UnsavedState};
-use sluice_reconcile::AdminActionKind;
+use sluice_reconcile::{AdminActionKind, stale_reason};
 use sluice_store::api::RunFacts;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::plans::{self, PlanFate};
 use super::{Done, admin_action};
 use crate::http::error::{HttpError, HttpResult};
 use crate::{App, Viewer};
@@ -51,10 +55,26 @@ pub struct RunDetail {
     /// Each policy result has a `set`, its `failures` and `warnings`, and an `error` if it did not run.
     #[schema(value_type = Vec<Object>)]
     pub policies: Vec<PolicyResult>,
+    /// Each scan has a `scanner`, the severity that would `block`, its new `results` (`severity`,
+    /// `file`, `line`, `rule`, `message`), a count of `more_results`, and an `error` if it failed.
+    #[schema(value_type = Vec<Object>)]
+    pub scans: Vec<ScanReport>,
+    /// The estimate: `monthly_cents` in `currency`, the `monthly_limit`, the number of `unpriced`
+    /// resources, and an `error` if it failed.
+    #[schema(value_type = Option<Object>)]
+    pub cost: Option<CostReport>,
     /// A state operation's dry run: the `operation`, its `effects`, `blockers`, `notes` and `files`,
     /// and the plan `afterwards`.
     #[schema(value_type = Option<Object>)]
     pub dry_run: Option<OperationDryRun>,
+    /// What has become of the run's plan.
+    pub plan_fate: Option<PlanFate>,
+    /// Why the run has ended without doing anything, if its plan or its code was out of date.
+    pub stale_because: Option<&'static str>,
+    /// For an apply that has begun, each resource's `address`, `action`, `status`, `id`, `started_at`
+    /// and `finished_at`. The list is empty if the engine has reported on none.
+    #[schema(value_type = Vec<Object>)]
+    pub progress: Vec<ResourceProgress>,
 }
 
 pub async fn find(app: &App, viewer: &Viewer, run: Uuid, role: Role) -> HttpResult<RunFacts> {
@@ -83,17 +103,26 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
         ),
         outcome => outcome.as_ref().and_then(Outcome::failure).cloned(),
     };
+    let stale_because = match outcome {
+        Some(Outcome::Stale(reason)) => Some(stale_reason(reason)),
+        _ => None,
+    };
     let planned = match facts.plan_run {
         Some(plan) => app.store.outcome(plan).await?,
         None => outcome,
     };
     let bare = RunDetail {
+        plan_fate: plans::fate(app, &facts.item).await?,
+        stale_because,
+        progress: progress(app, viewer, &facts, planned.as_ref()).await?,
         facts,
         failure,
         plan: None,
         rehearsal: None,
         findings: Vec::new(),
         policies: Vec::new(),
+        scans: Vec::new(),
+        cost: None,
         dry_run: None,
     };
     let Some(Outcome::Finished(planned)) = planned.map(Outcome::narrow) else { return Ok(bare) };
@@ -102,6 +131,8 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
             plan: Some(planned.summary),
             findings: planned.review.findings,
             policies: planned.review.policies,
+            scans: planned.review.scans.unwrap_or_default(),
+            cost: planned.review.cost,
             ..bare
         },
         PlanOutput::SwitchoverDryRun(dry_run) => RunDetail { rehearsal: Some(*dry_run), ..bare },
@@ -112,11 +143,32 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
     })
 }
 
+/// `planned` is the outcome of the run that has made the apply's plan.
+async fn progress(
+    app: &App,
+    viewer: &Viewer,
+    facts: &RunFacts,
+    planned: Option<&Outcome>,
+) -> HttpResult<Vec<ResourceProgress>> {
+    let run = &facts.item;
+    let Some(planned) = planned.and_then(Outcome::planned).filter(|_| facts.begun_at.is_some())
+    else {
+        return Ok(Vec::new());
+    };
+    let notes = app.store.progress(run.id).await?;
+    // A workflow may hide the engine's lines, and then no resource is known not to have started.
+    if notes.is_empty() && run.status != RunStatus::Succeeded {
+        return Ok(Vec::new());
+    }
+    let is_admin = viewer.is(Role::Admin, run.mr.repo_id);
+    Ok(progress::of_plan(&planned.summary.resources, &notes, run.status, is_admin))
+}
+
 pub async fn cancel(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Done> {
     let facts = find(app, viewer, run, Role::Writer).await?;
     // Only the default branch's runs belong to no record.
     if !facts.item.has_ended() && app.store.record(facts.item.mr.mr_id).await?.is_none() {
-        app.store.cancel_run(facts.item.mr.mr_id, run).await?;
+        app.store.cancel_run(facts.item.mr.mr_id, run, &viewer.name).await?;
         viewer
             .audit(app, "cancel", Some(facts.item.mr.repo_id), "a check of the default branch")
             .await?;
@@ -181,5 +233,5 @@ pub async fn unsaved_state(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<
 /// Only admins may see this list, since an id can hold a secret that the apply has made.
 pub async fn created(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Vec<Created>> {
     find(app, viewer, run, Role::Admin).await?;
-    Ok(app.store.created(run).await?)
+    Ok(Created::latest(app.store.progress(run).await?))
 }

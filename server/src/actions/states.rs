@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use sluice_model::forge::Role;
 use sluice_model::plan::PlanSummary;
 use sluice_model::state::{StateHeader, StateKey};
-use sluice_plan::{Snapshot, Values, state_diff};
+use sluice_plan::{Secrets, Snapshot, Values, searchable_resources, state_diff};
 use sluice_store::api::{ProjectItem, VersionItem};
-use sluice_store::{AuditEntry, ImportMode};
+use sluice_store::{AuditEntry, ImportMode, ImportOrigin};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -75,6 +75,22 @@ fn unreadable(why: impl std::fmt::Display) -> HttpError {
     HttpError::new(StatusCode::UNPROCESSABLE_ENTITY, message)
 }
 
+/// The header of `old`, if that may take the place of `current`.
+fn header_to_restore(old: &Snapshot, current: &Snapshot) -> HttpResult<StateHeader> {
+    let header =
+        |state: &Snapshot| block_in_place(|| StateHeader::read(state.bytes())).map_err(unreadable);
+    let (then, now) = (header(old)?, header(current)?);
+    let has_other_registry = then.registries.is_disjoint(&now.registries)
+        && !then.registries.is_empty()
+        && !now.registries.is_empty();
+    if then.version != now.version || has_other_registry {
+        return Err(HttpError::conflict(
+            "another engine or version wrote that one, and only a switchover may change the engine",
+        ));
+    }
+    Ok(then)
+}
+
 impl ManagedState {
     pub async fn of(app: &App, viewer: &Viewer, id: Uuid, role: Role) -> HttpResult<Self> {
         let project = project(app, viewer, id, role).await?;
@@ -107,7 +123,8 @@ impl ManagedState {
         version: Option<i32>,
     ) -> HttpResult<Vec<u8>> {
         let content = self.content(app, version).await?;
-        let detail = format!("`{}`", self.project.name);
+        let version = version.or(self.project.state_version).unwrap_or_default();
+        let detail = format!("version {version} of `{}`", self.project.name);
         viewer.audit(app, "read state", Some(self.project.repo_id), &detail).await?;
         Ok(content)
     }
@@ -145,10 +162,22 @@ impl ManagedState {
         file: (StateHeader, Bytes),
         mode: ImportMode,
     ) -> HttpResult<StoredVersion> {
-        let stored = self.store(app, file, mode).await?;
+        let stored =
+            self.store(app, file, mode, ImportOrigin { by: &viewer.name, restore: None }).await?;
         let detail = format!("`{}`, as version {}", self.project.name, stored.version);
         viewer.audit(app, "import state", Some(self.project.repo_id), &detail).await?;
         Ok(stored)
+    }
+
+    /// Why `version` cannot be restored, if its content rules that out.
+    pub async fn why_not_restorable(&self, app: &App, version: i32) -> Option<String> {
+        let _permit = app.state_work.acquire().await;
+        let check = async {
+            let current =
+                self.snapshot(app, self.project.state_version.unwrap_or_default()).await?;
+            header_to_restore(&self.snapshot(app, version).await?, &current)
+        };
+        check.await.err().map(|HttpError(_, why)| why)
     }
 
     /// Stores `version` again as a new version with a higher serial, so that nothing is lost.
@@ -173,22 +202,9 @@ impl ManagedState {
         let old = self.snapshot(app, version).await?;
         let current = self.snapshot(app, restore.current).await?;
         let restored = block_in_place(|| old.with_serial(old.serial().max(current.serial()) + 1));
-        let header = |state: &Snapshot| {
-            block_in_place(|| StateHeader::read(state.bytes())).map_err(unreadable)
-        };
-        let (then, now) = (header(&restored)?, header(&current)?);
-        let has_other_registry = then.registries.is_disjoint(&now.registries)
-            && !then.registries.is_empty()
-            && !now.registries.is_empty();
-        if then.version != now.version || has_other_registry {
-            return Err(HttpError::conflict(
-                "another engine or version wrote that one, and only a switchover may change the \
-                 engine",
-            ));
-        }
-        let stored = self
-            .store(app, (then, restored.bytes().to_vec().into()), ImportMode::Over(restore.current))
-            .await?;
+        let file = (header_to_restore(&restored, &current)?, restored.bytes().to_vec().into());
+        let origin = ImportOrigin { by: &viewer.name, restore: Some((version, &why)) };
+        let stored = self.store(app, file, ImportMode::Over(restore.current), origin).await?;
         let detail = format!("version {version} of `{name}`, as version {}", stored.version);
 
         app.store
@@ -209,10 +225,18 @@ impl ManagedState {
         app: &App,
         (header, bytes): (StateHeader, Bytes),
         mode: ImportMode,
+        origin: ImportOrigin<'_>,
     ) -> HttpResult<StoredVersion> {
-        let version = app.store.import_state(&self.key, &header, bytes, mode).await?;
+        let version =
+            app.store.import_state(&self.key, &header, bytes.clone(), mode, origin).await?;
         let version =
             version.map_err(|why| HttpError::conflict(format!("nothing was stored: {why}")))?;
+        // An encrypted state cannot be read here, so the search keeps what it had until the next run.
+        let read =
+            || Some(searchable_resources(&Snapshot::parse(bytes.into()).ok()?, Secrets::default()));
+        if let Some(resources) = block_in_place(read) {
+            app.store.store_imported_resources(&self.key, self.project.id, resources).await?;
+        }
         Ok(StoredVersion { version, serial: header.serial, resources: header.objects })
     }
 }

@@ -73,8 +73,8 @@ pub async fn issue(app: &App, viewer: &Viewer, new: &NewToken) -> HttpResult<Iss
 }
 
 pub async fn revoke(app: &App, viewer: &Viewer, token: Uuid) -> HttpResult<Done> {
-    let name =
+    let (name, repo) =
         app.store.revoke_token(owner(viewer)?, token).await?.ok_or_else(HttpError::not_found)?;
-    viewer.audit(app, "revoke token", None, &format!("`{name}`")).await?;
+    viewer.audit(app, "revoke token", repo, &format!("`{name}`")).await?;
     Ok(Done { message: format!("`{name}` no longer works.") })
 }

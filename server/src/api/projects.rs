@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use sluice_model::forge::Role;
 use sluice_store::ImportMode;
-use sluice_store::api::{Filter, Page, ProjectItem};
+use sluice_store::api::{Filter, FoundResources, Page, ProjectItem, ResourceSearch};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 use uuid::Uuid;
@@ -17,13 +17,14 @@ use super::{Answer, Router, Server};
 use crate::Viewer;
 use crate::actions::states::{self, ManagedState, Restore, StateDiff, StoredVersion, Versions};
 use crate::http::body::read_state_file;
-use crate::http::error::HttpResult;
+use crate::http::error::{HttpError, HttpResult};
 use crate::http::input::{At, JsonBody, Params};
 
 pub fn routes() -> Router {
     Router::new()
         .routes(routes!(list_projects))
         .routes(routes!(read_project))
+        .routes(routes!(find_resources))
         .routes(routes!(read_state, import_state))
         .routes(routes!(list_versions))
         .routes(routes!(diff_version))
@@ -173,4 +174,23 @@ async fn restore_version(
 ) -> Answer<StoredVersion> {
     let state = ManagedState::of(&app, &viewer, id, Role::Admin).await?;
     state.restore(&app, &viewer, version, &restore).await.map(Json)
+}
+
+/// Find resources by id, name, type or address, in all projects
+#[utoipa::path(
+    get, path = "/resources",
+    params(ResourceSearch),
+    responses((status = OK, body = FoundResources))
+)]
+async fn find_resources(
+    State(app): Server,
+    viewer: Viewer,
+    Params(search): Params<ResourceSearch>,
+) -> Answer<FoundResources> {
+    if search.q.is_none() {
+        return Err(HttpError::invalid(
+            "give `q`: the start of an id, a name, a type or an address",
+        ));
+    }
+    Ok(Json(app.store.find_resources(&viewer.visible_repos(), &search).await?))
 }

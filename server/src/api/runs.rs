@@ -14,6 +14,7 @@ use super::projects::state_file;
 use super::{Answer, Router, Server};
 use crate::Viewer;
 use crate::actions::Done;
+use crate::actions::merge_requests::{self, MrDetail};
 use crate::actions::runs::{self, RunDetail};
 use crate::http::error::HttpResult;
 use crate::http::input::{At, Params};
@@ -22,6 +23,7 @@ pub fn routes() -> Router {
     Router::new()
         .routes(routes!(list_runs))
         .routes(routes!(read_run))
+        .routes(routes!(read_merge_request))
         .routes(routes!(read_log))
         .routes(routes!(read_unredacted))
         .routes(routes!(cancel_run))
@@ -60,6 +62,20 @@ async fn list_runs(
 )]
 async fn read_run(State(app): Server, viewer: Viewer, At(id): At<Uuid>) -> Answer<RunDetail> {
     runs::detail(&app, &viewer, id).await.map(Json)
+}
+
+/// A merge request's projects, with what blocks each
+#[utoipa::path(
+    get, path = "/repos/{id}/merge-requests/{number}",
+    params(("id" = Uuid, Path), ("number" = i64, Path)),
+    responses((status = OK, body = MrDetail))
+)]
+async fn read_merge_request(
+    State(app): Server,
+    viewer: Viewer,
+    At((repo, number)): At<(Uuid, i64)>,
+) -> Answer<MrDetail> {
+    merge_requests::detail(&app, &viewer, repo, number).await.map(Json)
 }
 
 /// A run's log so far

@@ -6,6 +6,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
+use utoipa::IntoParams;
 
 use crate::http::error::{HttpError, HttpResult};
 
@@ -13,8 +14,13 @@ const MAX_VALUE_BYTES: usize = 4096;
 
 /// Parses the query. A form also sends the fields that were left empty, so those count as absent.
 pub fn query<T: DeserializeOwned>(uri: &Uri) -> HttpResult<T> {
+    query_of(uri, |_| true)
+}
+
+fn query_of<T: DeserializeOwned>(uri: &Uri, is_wanted: impl Fn(&str) -> bool) -> HttpResult<T> {
     let mut kept = form_urlencoded::Serializer::new(String::new());
-    for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+    let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    for (name, value) in pairs.filter(|(name, _)| is_wanted(name)) {
         if value.len() > MAX_VALUE_BYTES || value.contains(char::is_control) {
             return Err(HttpError::invalid(format!(
                 "`{name}` holds a control character, or over {MAX_VALUE_BYTES} bytes"
@@ -38,6 +44,19 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> HttpResult<Self> {
         query(&parts.uri).map(Self)
+    }
+}
+
+/// One of the API's filters, on a page. The API refuses a parameter that it does not know, but a page
+/// ignores it, since mail and chat programs add their own to a link.
+pub struct PageFilter<T>(pub T);
+
+impl<T: DeserializeOwned + IntoParams, S: Sync> FromRequestParts<S> for PageFilter<T> {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> HttpResult<Self> {
+        let known = T::into_params(|| None);
+        query_of(&parts.uri, |name| known.iter().any(|param| param.name == name)).map(Self)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::http::header;
 use secrecy::{ExposeSecret, SecretString};
+use sluice_model::notifications::Route;
 use sluice_store::{Channel, DueNotice, Fault, NoticeKind, Result};
 
 pub use self::payload::SigningKey;
@@ -18,10 +19,13 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ATTEMPTS: i32 = 35;
 
 pub struct Subscriber {
+    /// The name under which its notifications wait.
+    pub name: String,
     /// The URL is a secret, since it may hold a token, as Slack's does.
     pub url: SecretString,
     pub format: Format,
     pub events: Vec<NoticeKind>,
+    pub route: Route,
 }
 
 pub enum Format {
@@ -30,11 +34,11 @@ pub enum Format {
 }
 
 impl Subscriber {
-    pub(crate) fn name(&self) -> &'static str {
-        match self.format {
-            Format::Signed(_) => "webhook",
-            Format::Slack => "slack",
-        }
+    fn wants(&self, due: &DueNotice) -> bool {
+        let (notice, repo) = (&due.notice, format!("{}/{}", due.host, due.repo));
+        self.name == due.subscriber
+            && self.events.contains(&notice.event)
+            && self.route.takes(&repo, notice.project.is_some(), notice.stage.as_deref())
     }
 }
 
@@ -57,10 +61,7 @@ async fn deliver(app: Arc<App>, http: reqwest::Client, due: DueNotice) {
 }
 
 async fn send_and_finish(app: &App, http: &reqwest::Client, due: &DueNotice) -> Result<()> {
-    let wants = |subscriber: &&Subscriber| {
-        subscriber.name() == due.subscriber && subscriber.events.contains(&due.notice.event)
-    };
-    if let Some(subscriber) = app.settings.subscribers.iter().find(wants)
+    if let Some(subscriber) = app.settings.subscribers.iter().find(|it| it.wants(due))
         && let Err(SendError { why, retry_after }) =
             send(http, subscriber, due, &app.settings.url).await
     {

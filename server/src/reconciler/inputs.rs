@@ -82,7 +82,7 @@ fn needs_the_forge(pending: &PendingEvents) -> bool {
         | InboxEvent::Comment { .. }
         | InboxEvent::MergeQueue { .. }
         | InboxEvent::ApiRequest { .. }
-        | InboxEvent::Internal(InternalEvent::ChecksWanted) => true,
+        | InboxEvent::Internal(InternalEvent::ChecksWanted | InternalEvent::ReviewsWanted) => true,
         InboxEvent::TargetMoved { tip } => {
             pending.record.as_deref().is_some_and(|record| record.follows_target(tip.as_ref()))
         }
@@ -153,6 +153,7 @@ impl<'a> Gatherer<'a> {
         for received in &self.pending.events {
             inputs.extend(self.input_for(&received.event).await?);
         }
+        inputs.extend(self.reviews_input().await?);
         if self.pending.failures < CATCH_UP_TRIES && self.is_too_early(&inputs).await? {
             return Err(NotReady::TooEarly);
         }
@@ -177,6 +178,21 @@ impl<'a> Gatherer<'a> {
             None => self.app.store.now().await?,
         };
         Ok(Some(Input::MergeRequest { mr, head_seen_at, merge }))
+    }
+
+    /// An approval shows as a change of the merge request, so each reading of that looks for one.
+    async fn reviews_input(&mut self) -> Result<Option<Input>, NotReady> {
+        let record = self.pending.record.as_deref().filter(|record| record.awaits_reviews());
+        let is_same_head =
+            |mr: &&MergeRequest| record.is_some_and(|it| *it.subject.head() == mr.head);
+        let Some(mr) = self.mr.as_ref().filter(is_same_head) else { return Ok(None) };
+        let head = mr.head.clone();
+        let read = self.checks.iter().find(|(purpose, _)| *purpose == ChecksFor::Apply);
+        let checks = match read {
+            Some((_, checks)) => checks.clone(),
+            None => self.checks(ChecksFor::Undoing).await?,
+        };
+        Ok(Some(Input::Reviews { head, checks }))
     }
 
     /// A merge from before a restore is not new, since it may have started its applies already.

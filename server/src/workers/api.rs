@@ -52,7 +52,8 @@ pub fn routes() -> Routes {
         .put(&run("backup"), write_backup)
         .get(&run("unsaved-state"), read_unsaved_state)
         .put(&run("unsaved-state"), write_unsaved_state)
-        .put(&run("created/{start}"), append_created)
+        .put(&run("progress/{start}"), append_progress)
+        .put(&run("resources"), write_resources)
         .put(&run("workspaces"), write_workspace_listing)
         .get(&run("intents"), intents)
         .put(&run("intents"), add_intent)
@@ -256,7 +257,7 @@ async fn write_unsaved_state(
     if stored { Ok(()) } else { Err(run_has_ended()) }
 }
 
-async fn append_created(
+async fn append_progress(
     State(app): Server,
     Worker(attempt): Worker,
     Path((_, start)): Path<(Uuid, u32)>,
@@ -265,7 +266,21 @@ async fn append_created(
     if !matches!(attempt.task, Task::Apply(_)) || start as usize > LOG_BYTES {
         return Err(not_for_this_run());
     }
-    Ok(app.store.append_created(&attempt, start, notes.into()).await?)
+    Ok(app.store.append_progress(&attempt, start, notes.into()).await?)
+}
+
+async fn write_resources(
+    State(app): Server,
+    Worker(attempt): Worker,
+    headers: HeaderMap,
+    body: Body,
+) -> HttpResult<()> {
+    check_live(&attempt)?;
+    let project_task = attempt.task.project().filter(|_| attempt.task.reports_resources());
+    let project_task = project_task.ok_or_else(not_for_this_run)?;
+    let bytes = read_body("a list of resources", OUTCOME_BYTES, &headers, body).await?;
+    let resources = serde_json::from_slice(&bytes).map_err(HttpError::invalid)?;
+    Ok(app.store.store_resources(&attempt, project_task, resources).await?)
 }
 
 async fn write_workspace_listing(

@@ -110,6 +110,15 @@ async fn assign(app: &App, pool: &str, mut claimed: Claimed) -> sluice_store::Re
     }
     let state_owner = state_owner(app, &claimed).await?;
     let listing = workspace_listing(app, &claimed).await?;
+    let lacks_resources = match &claimed.task {
+        Task::Plan(task) if claimed.task.reports_resources() => {
+            match &task.project_task.project.state {
+                Some(state) => !app.store.has_resources_of(state).await?,
+                None => false,
+            }
+        }
+        _ => false,
+    };
     let has_working_tree = claimed.has_working_tree;
     let Claimed { run, token, module_token, repo, task, secrets, record, trace, waited, .. } =
         claimed;
@@ -140,6 +149,7 @@ async fn assign(app: &App, pool: &str, mut claimed: Claimed) -> sluice_store::Re
         has_identity: !app.settings.audiences.is_empty() && !task.credential_scopes().is_empty(),
         secrets,
         has_working_tree,
+        lacks_resources,
         task,
     })
 }

@@ -39,6 +39,12 @@ const ROUTES: &[(&str, Who, u16)] = &[
     ("GET /", Outsider, 200),
     ("GET /runs", Outsider, 200),
     ("GET /runs/{id}", Reader, 200),
+    ("GET /runs/{id}/compare", Reader, 404),
+    ("GET /repos/{id}/merge-requests/{number}", Reader, 200),
+    ("GET /resources", Outsider, 200),
+    ("GET /drift", Outsider, 200),
+    ("GET /api/v1/resources", Outsider, 200),
+    ("GET /api/v1/repos/{id}/merge-requests/{number}", Reader, 200),
     ("GET /runs/{id}/log", Reader, 200),
     ("GET /runs/{id}/unredacted", Admin, 404),
     ("GET /runs/{id}/backup", Admin, 404),
@@ -132,7 +138,8 @@ const ROUTES: &[(&str, Who, u16)] = &[
     ("PUT /worker/v1/runs/{run}/backup", Program, 403),
     ("GET /worker/v1/runs/{run}/unsaved-state", Program, 403),
     ("PUT /worker/v1/runs/{run}/unsaved-state", Program, 403),
-    ("PUT /worker/v1/runs/{run}/created/{start}", Program, 403),
+    ("PUT /worker/v1/runs/{run}/progress/{start}", Program, 403),
+    ("PUT /worker/v1/runs/{run}/resources", Program, 403),
     ("PUT /worker/v1/runs/{run}/workspaces", Program, 403),
     ("GET /worker/v1/runs/{run}/lfs/{oid}", Program, 403),
     ("GET /worker/v1/runs/{run}/intents", Program, 403),
@@ -197,6 +204,7 @@ async fn every_route_gives_each_role_only_what_it_may_have() {
             .replace("{id}", owner.map_or(repo, |it| it.1))
             .replace("{secret}", repo)
             .replace("{run}", id(&run))
+            .replace("/resources", "/resources?q=random_pass")
             .replace("{forge}", "gitea");
         regex::Regex::new(r"\{.*\}").unwrap().replace(&path, "1").into_owned()
     };
@@ -204,6 +212,7 @@ async fn every_route_gives_each_role_only_what_it_may_have() {
         rig.repo.path(),
         "Change the infrastructure".to_owned(),
         "second-value".to_owned(),
+        "random_password.db".to_owned(),
         id(&run).to_owned() + "\"",
     ];
 

@@ -33,6 +33,21 @@ async fn the_commands_list_unlock_freeze_and_work_on_state() {
     assert_has(&run(&format!("logs {applied}"), 0), &["Apply complete"]);
     assert_has(&run(&format!("logs --json {applied}"), 0), &["{\"line\":\"Apply complete"]);
 
+    let (applies, found) = (rig.runs("apply").await, json("find Terraform_Data --json"));
+    let [found] = &found.as_array().unwrap()[..] else { panic!("{found}") };
+    assert_eq!(
+        (&found["created_by"], &found["changed_by"][0]),
+        (&applies[0]["id"], &applies[1]["id"])
+    );
+    let by_id = run(&format!("find {} --repo REPO", &id(found)[..13]), 0);
+    assert_has(&by_id, &["app", "terraform_data.a", id(&applies[0])]);
+    let state = rig.state("app").await;
+    let password = state["resources"][0]["instances"][0]["attributes"]["result"].as_str().unwrap();
+    let stored = "select exists (select from resource_terms where strpos(term, lower($1)) > 0)";
+    assert!(
+        !sqlx::query_scalar::<_, bool>(stored).bind(password).fetch_one(&rig.db).await.unwrap()
+    );
+
     assert_has(&run("locks", 0), &["app", "applied"]);
     assert_has(&run("unlock --repo REPO -p db --reason x", 1), &["no project `db` is locked"]);
     run("unlock --repo REPO -p app --reason abandoned", 0);

@@ -1,6 +1,7 @@
 //! The dashboard, sign-in, the API, the commands that use it, and notifications.
 
 mod access;
+mod bad_days;
 mod browser;
 mod client;
 mod notifications;

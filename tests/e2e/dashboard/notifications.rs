@@ -45,8 +45,15 @@ async fn listen(receiver: Arc<Mutex<Receiver>>) -> String {
 async fn notifications_are_signed_and_outlast_an_outage_and_a_restart() {
     let receiver = Arc::<Mutex<Receiver>>::default();
     let url = listen(receiver.clone()).await;
+    let rules = "notifications:
+  - {name: prod, url_env: PROD_URL, stages: [prod], events: [apply_succeeded, apply_failed, frozen]}
+  - {name: other, url_env: OTHER_URL, repos: ['*/other/*']}
+";
     let setup = Setup::new()
         .await
+        .rules(rules)
+        .env("PROD_URL", format!("{url}/prod"))
+        .env("OTHER_URL", format!("{url}/other"))
         .env("SLUICE_NOTIFY_WEBHOOK_URL", format!("{url}/hook"))
         .env("SLUICE_NOTIFY_SLACK_URL", format!("{url}/slack-secret"));
     let mut rig = setup
@@ -69,10 +76,17 @@ async fn notifications_are_signed_and_outlast_an_outage_and_a_restart() {
     // Only to save waiting for it.
     sqlx::query("update notices set not_before = now()").execute(&rig.db).await.unwrap();
     rig.start().await;
-    until("eight notifications", async || receiver.lock().unwrap().taken.len() == 8).await;
+    until("every notification to be sent", async || {
+        let is_done = "select not exists (select from notices)";
+        sqlx::query_scalar(is_done).fetch_one(&rig.db).await.unwrap()
+    })
+    .await;
 
     let receiver = receiver.lock().unwrap();
-    let (hooks, slack): (Vec<_>, Vec<_>) = receiver.taken.iter().partition(|it| it.0 == "hook");
+    let [hooks, slack, prod, other] = ["hook", "slack-secret", "prod", "other"]
+        .map(|path| Vec::from_iter(receiver.taken.iter().filter(|it| it.0 == path)));
+    assert_eq!([slack.len(), prod.len(), other.len()], [4, 2, 0]);
+    assert!(!prod.iter().any(|it| it.2.contains("Applied dev")));
     let mut events = Vec::new();
     for (_, headers, body) in &hooks {
         let [id, timestamp, signature] = ["id", "timestamp", "signature"]

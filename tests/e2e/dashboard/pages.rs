@@ -12,7 +12,7 @@ async fn links_from_the_comment_and_the_statuses_work_after_a_restart() {
     let summary = mr.summary("ready to apply").await;
     mr.status_is("sluice/plan", State::Success).await;
     let status = mr.status("sluice/plan").await.unwrap().url.unwrap();
-    let log = summary.split("[log](").nth(1).unwrap().split(')').next().unwrap().to_owned();
+    let log = summary.split("[plan](").nth(1).unwrap().split(')').next().unwrap().to_owned();
     let reader = Visitor::signed_in(&rig, READER).await;
     let sluice = rig.sluice.as_mut().unwrap();
     sluice.signal(Signal::KILL);
@@ -24,7 +24,7 @@ async fn links_from_the_comment_and_the_statuses_work_after_a_restart() {
     );
     assert_has(
         &reader.page(&status.replace(&rig.url(), "")).await,
-        &["Plan app", "Discover projects"],
+        &["1 project ready to apply", "Plan app"],
     );
 }
 
@@ -36,7 +36,7 @@ async fn a_bad_filter_or_cursor_gets_400_with_the_cause() {
         ("runs?status=done", "unknown variant"),
         ("runs?merge_request=x", "merge_request"),
         ("runs?limit=0", "limit"),
-        ("runs?staus=failed", "staus"),
+        ("runs?from=yesterday", "from"),
         ("runs?project=%00", "control character"),
         ("locks?cursor=nonsense", "cursor"),
     ] {
@@ -46,6 +46,10 @@ async fn a_bad_filter_or_cursor_gets_400_with_the_cause() {
         }
     }
     assert_has(&reader.page("/runs?repo=&project=+&kind=").await, &["No run"]);
+    assert_eq!(rig.get("runs?staus=failed").await.status(), 400);
+    for page in ["", "runs", "locks", "projects", "resources", "drift", "production", "workers"] {
+        reader.page(&format!("/{page}?utm_source=slack")).await;
+    }
     assert_eq!(rig.get("nothing").await.status(), 404);
 }
 
@@ -94,6 +98,15 @@ async fn state_history_masks_its_diffs_and_guards_a_restore() {
             && restored["resources"].as_array().unwrap().len() == 1
     );
     assert_has(&admin.page("/audit").await, &["restore state", "a bad apply"]);
+    assert_has(
+        &admin.page(path.trim_end_matches("/state")).await,
+        &["who restored", "a bad apply"],
+    );
+    let download = admin.get(&format!("{path}/1/download")).await;
+    assert_has(
+        download.headers()["content-disposition"].to_str().unwrap(),
+        &["app-version-1.tfstate"],
+    );
 }
 
 #[tokio::test]

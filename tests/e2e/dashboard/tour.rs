@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::json;
+
 use super::*;
 
 const LOOKS: [(&str, u32, &str); 3] =
@@ -172,10 +174,20 @@ async fn every_page_passes_axe_in_light_dark_and_narrow() {
     crate::variables::set(&rig, "API_TOKEN --stage prod --phase apply", "a value");
     let run =
         async |filter: &str| format!("runs/{}", id(&rig.list(&format!("runs?{filter}")).await[0]));
-    let project = format!("projects/{}", id(&rig.project("dev/shop").await));
-    let sections =
-        ["runs", "locks", "projects", "production", "workers", "secrets", "audit", "tokens"]
-            .map(|name| (name, name.to_owned()));
+    let shop = rig.project("dev/shop").await;
+    let (project, repo) = (format!("projects/{}", id(&shop)), shop["repo_id"].as_str().unwrap());
+    let sections = [
+        "runs",
+        "locks",
+        "projects",
+        "drift",
+        "production",
+        "workers",
+        "secrets",
+        "audit",
+        "tokens",
+    ]
+    .map(|name| (name, name.to_owned()));
     let details = [
         ("now", String::new()),
         ("plan", run("project=prod/shop&merge_request=3&kind=plan").await),
@@ -187,6 +199,8 @@ async fn every_page_passes_axe_in_light_dark_and_narrow() {
             "findings",
             format!("runs/{}", id(&rig.list("runs?project=prod/certs&kind=plan").await[1])),
         ),
+        ("merge-request", format!("repos/{repo}/merge-requests/3")),
+        ("resources", "resources?q=shop".to_owned()),
         ("state", format!("{project}/state/2")),
         ("project", project),
         ("error", "runs?status=done".to_owned()),
@@ -199,5 +213,69 @@ async fn every_page_passes_axe_in_light_dark_and_narrow() {
         faults.extend(inspect(&browser, name).await);
     }
     rig.release("index");
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// Two stages of fifty projects. In each, a network is read by seven platforms, and each of those by
+/// six services. The last service plans 500 changes in production, and 100 in staging.
+fn large_fleet(size: &str) -> Vec<Edit> {
+    let mut files = vec![write("modules/base/main.tf", thing("host", size))];
+    let mut projects = Vec::new();
+    for (stage, count) in [("staging", 50), ("prod", 250)] {
+        for number in 0..50 {
+            let name = |number| match number {
+                0 => format!("{stage}/network"),
+                1..8 => format!("{stage}/platform-{number}"),
+                _ => format!("{stage}/service-{number}"),
+            };
+            let needs = (number > 0).then(|| name(if number < 8 { 0 } else { 1 + number % 7 }));
+            projects.push(json!({"dir": name(number), "depends_on": Vec::from_iter(needs), "cross_check": false}));
+            let mut code = "module \"base\" {\n  source = \"../../modules/base\"\n}\n".to_owned();
+            if number == 49 {
+                let each = thing("disk", "100 GB") + &thing("record", "host-${count.index}");
+                code += &each.replace("  input", &format!("  count = {count}\n  input"));
+            }
+            files.push(write(format!("{}/main.tf", name(number)), code));
+        }
+    }
+    files.push(write("sluice.yaml", json!({"projects": projects}).to_string()));
+    files
+}
+
+#[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
+async fn every_page_passes_axe_with_100_projects_and_500_changes() {
+    let rig = Setup::new().await.start().await;
+    rig.repo.push("main", &large_fleet("small")).await;
+    let mr = rig.open("larger", &[write("modules/base/main.tf", thing("host", "large"))]).await;
+    mr.summary("100 projects ready to apply").await;
+    mr.command("plan -p prod/service-49 -- -target=terraform_data.record").await;
+    mr.command("plan -p prod/service-49").await;
+    mr.command("apply -p staging/network").await;
+    let browser = Browser::start().await;
+    browser.sign_in_as_operator(&rig.url()).await;
+    let platform = rig.project("prod/platform-1").await;
+    let plan = format!("runs/{}", id(&rig.list("runs?kind=plan&project=prod/service-49").await[0]));
+    let mut faults = Vec::new();
+    for (name, path) in [
+        ("now", String::new()),
+        (
+            "merge-request",
+            format!("repos/{}/merge-requests/1", platform["repo_id"].as_str().unwrap()),
+        ),
+        ("compare", format!("{plan}/compare")),
+        ("filtered-plan", format!("{plan}?text=host-24&expand=all")),
+        ("plan", plan),
+        ("project", format!("projects/{}", id(&platform))),
+        ("projects", "projects".to_owned()),
+        ("drift", "drift".to_owned()),
+        ("runs", "runs".to_owned()),
+        ("locks", "locks".to_owned()),
+    ] {
+        browser.go(&format!("{}/{path}", rig.url())).await;
+        faults.extend(inspect(&browser, &format!("large-{name}")).await);
+    }
+    let summary = mr.current_summary().await;
+    assert_eq!(summary.matches("\"large\"").count(), 2, "{summary}");
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

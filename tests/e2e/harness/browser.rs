@@ -142,6 +142,14 @@ impl Browser {
         self.complaints().await;
     }
 
+    /// Opens `url`, with the admin token.
+    pub async fn sign_in_as_operator(&self, url: &str) {
+        self.go(url).await;
+        self.eval("document.querySelector('#sign-in details')?.setAttribute('open', '')").await;
+        self.type_in("[name=token]", &format!("{}\n", super::ADMIN_TOKEN)).await;
+        self.sees(".account", "admin token").await;
+    }
+
     /// Errors in the console since the last call, such as breaches of the content policy.
     pub async fn complaints(&self) -> Vec<String> {
         let entries = self.call("se/log", json!({"type": "browser"})).await.unwrap();

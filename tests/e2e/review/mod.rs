@@ -6,6 +6,7 @@ mod findings;
 mod handover;
 mod policies;
 mod repairs;
+mod scanners;
 mod testing;
 
 use serde_json::{Value, json};

@@ -1,5 +1,7 @@
 //! Colours a line of a log or a diff, by how it starts and by the escape codes that it holds.
 
+use std::sync::LazyLock;
+
 use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
 use regex::bytes::Regex;
 
@@ -12,6 +14,11 @@ const SHAPES: [(&str, &[&str]); 6] = [
     ("bold", &["Plan: ", "Changes to Outputs:", "Outputs:"]),
     ("dim", &["# ", "["]),
 ];
+
+/// `init` lists providers and modules with a dash, and deletes none of them.
+static INIT_ITEM: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^- (?:[A-Z][a-z]+ [^=\s]|\S+ in \S+\s*$|\S+ is built in)").expect("it is valid")
+});
 
 pub struct ColouredLine {
     pub class: &'static str,
@@ -33,6 +40,7 @@ impl ColouredLine {
         let shape = SHAPES
             .iter()
             .find(|(_, starts)| starts.iter().any(|start| line.starts_with(start.as_bytes())));
+        let shape = shape.filter(|_| !INIT_ITEM.is_match(line));
         Self { class: shape.map_or("", |(class, _)| class), spans: painter.spans }
     }
 }
@@ -122,6 +130,23 @@ mod tests {
             (line.class, spans.join("|").as_str()),
             ("add", ":  + a |del:r|hit:e|del:d|: |hit:e|:nd")
         );
+    }
+
+    #[test]
+    fn only_a_deletion_is_coloured_as_one() {
+        let class = |line: &str| ColouredLine::new(line.as_bytes(), None).class;
+        for line in [
+            "- Installing hashicorp/aws v6.1.0...",
+            "- Using previously-installed",
+            "- db in ../db",
+        ] {
+            assert_eq!(class(line), "", "{line}");
+        }
+        for line in
+            ["- aws_vpc.main will be destroyed", "      - Name = \"web\"", "  - resource \"a\" {"]
+        {
+            assert_eq!(class(line), "del", "{line}");
+        }
     }
 
     #[test]

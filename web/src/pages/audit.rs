@@ -3,7 +3,7 @@
 use askama::Template;
 use sluice_server::HttpResult;
 use sluice_server::actions::overview;
-use sluice_server::input::Params;
+use sluice_server::input::PageFilter;
 use sluice_store::api::{self, AuditFilter, AuditItem};
 
 use super::{PAGE_ROWS, repo_names};
@@ -18,7 +18,10 @@ struct AuditPage {
     page: api::Page<AuditItem>,
 }
 
-pub async fn list(visit: Visit, Params(mut filter): Params<AuditFilter>) -> HttpResult<Page> {
+pub async fn list(
+    visit: Visit,
+    PageFilter(mut filter): PageFilter<AuditFilter>,
+) -> HttpResult<Page> {
     filter.limit = filter.limit.or(PAGE_ROWS);
     let page = overview::audit_log(&visit.app, &visit.viewer, &filter).await?;
     Page::new(

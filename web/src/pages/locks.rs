@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Response;
 use sluice_server::HttpResult;
 use sluice_server::actions::locks::{self, Unlock};
-use sluice_server::input::{At, Params};
+use sluice_server::input::{At, PageFilter};
 use sluice_store::api::{self, Filter, LockItem};
 use uuid::Uuid;
 
@@ -20,7 +20,7 @@ struct LocksPage {
     page: api::Page<LockItem>,
 }
 
-pub async fn list(visit: Visit, Params(mut filter): Params<Filter>) -> HttpResult<Page> {
+pub async fn list(visit: Visit, PageFilter(mut filter): PageFilter<Filter>) -> HttpResult<Page> {
     filter.limit = filter.limit.or(PAGE_ROWS);
     let page = visit.app.store.locks(&visit.viewer.visible_repos(), &filter).await?;
     Page::new("Locks", LocksPage { repos: repo_names(&visit, &filter.repo).await?, page, visit })
@@ -30,5 +30,6 @@ pub async fn unlock(
     At(id): At<Uuid>,
     SubmittedForm(visit, unlock): SubmittedForm<Unlock>,
 ) -> HttpResult<Response> {
-    Ok(visit.done("/locks", locks::unlock(&visit.app, &visit.viewer, id, &unlock).await?))
+    let done = locks::unlock(&visit.app, &visit.viewer, id, &unlock).await?;
+    Ok(visit.done(&visit.keeping_query("/locks"), done))
 }

@@ -1,11 +1,15 @@
 //! One module for each section. Their templates are in `templates/`.
 
 mod audit;
+mod compare;
 mod default_branch;
+mod drift;
 mod locks;
+mod merge_request;
 mod now;
 mod production;
 mod projects;
+mod resources;
 mod run;
 mod runs;
 mod secrets;
@@ -20,6 +24,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use sluice_model::text::shorten;
 use sluice_server::{HttpResult, Routes, UNAUTHENTICATED_BODY_BYTES};
 
 use crate::visit::Visit;
@@ -31,10 +36,12 @@ pub fn routes() -> Routes {
         .get("/", now::show)
         .get("/runs", runs::list)
         .get("/runs/{id}", run::show)
+        .get("/runs/{id}/compare", compare::show)
         .get("/runs/{id}/log", run::raw_log)
         .get("/runs/{id}/unredacted", run::unredacted)
         .get("/runs/{id}/backup", run::backup)
         .post("/runs/{id}/cancel", run::cancel)
+        .get("/repos/{id}/merge-requests/{number}", merge_request::show)
         .get("/locks", locks::list)
         .post("/locks/{id}/unlock", locks::unlock)
         .get("/projects", projects::list)
@@ -46,7 +53,9 @@ pub fn routes() -> Routes {
         .get("/projects/{id}/state/{version}", state::show)
         .get("/projects/{id}/state/{version}/download", state::download)
         .post("/projects/{id}/state/{version}/restore", state::restore)
-        .post("/repos/{id}/drift", projects::check_drift)
+        .get("/resources", resources::find)
+        .get("/drift", drift::show)
+        .post("/repos/{id}/drift", drift::check)
         .get("/production", production::show)
         .post("/production/{id}/freeze", production::freeze)
         .post("/production/{id}/thaw", production::thaw)
@@ -79,7 +88,14 @@ async fn repo_names(visit: &Visit, chosen: &Option<String>) -> HttpResult<Vec<St
     Ok(names)
 }
 
-fn state_download(content: Vec<u8>) -> Response {
-    let attachment = (header::CONTENT_DISPOSITION, "attachment; filename=\"terraform.tfstate\"");
-    ([(header::CONTENT_TYPE, "application/json"), attachment], content).into_response()
+/// A download named after its project and `which` state of it this is.
+fn state_download(project: &str, which: &str, content: Vec<u8>) -> Response {
+    let words = project.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = shorten(&Vec::from_iter(words.chain([which])).join("-"), 120).replace('…', "-");
+    let attachment = format!("attachment; filename=\"{name}.tfstate\"");
+    (
+        [(header::CONTENT_TYPE, "application/json"), (header::CONTENT_DISPOSITION, &attachment)],
+        content,
+    )
+        .into_response()
 }

@@ -35,14 +35,7 @@ pub async fn show(visit: Visit) -> HttpResult<Page> {
         })
         .take(8)
         .collect();
-    let stopped = now.lines.iter().filter(|line| !line.stopped_by.is_empty()).count();
-    let needing_attention = now.faults.len()
-        + now.concerns.len()
-        + now.drift.len()
-        + now.failed_discoveries.len()
-        + stopped
-        + now.forge_tokens.iter().filter(|token| token.problem.is_some()).count()
-        + now.pools.iter().filter(|pool| !pool.has_workers()).count();
+    let needing_attention = now.needing_attention;
     let in_production_queues: usize = now.lines.iter().map(|line| line.waiting.len()).sum();
     let waiting = now.waiting_for_locks.len()
         + in_production_queues

@@ -1,30 +1,27 @@
 //! `/projects`, and one project's page.
 
+use std::collections::HashMap;
 use std::num::NonZeroU16;
 
 use askama::Template;
-use axum::response::Response;
 use serde::Deserialize;
 use sluice_model::forge::Role;
 use sluice_server::HttpResult;
 use sluice_server::actions::default_branch::{self, DashboardView};
-use sluice_server::actions::drift;
+use sluice_server::actions::drift::{RepoDrift, Verdict};
 use sluice_server::actions::states::{self, ManagedState, Versions};
 use sluice_server::input::{At, Params};
-use sluice_store::api::{
-    DriftItem, Filter, LockItem, ProjectItem, ReleaseCount, RunFilter, RunItem,
-};
+use sluice_store::api::{Filter, LockItem, ProjectItem, ReleaseCount, RunFilter, RunItem};
 use uuid::Uuid;
 
 use crate::display;
 use crate::graph::{self, Graph};
 use crate::layout::Page;
-use crate::visit::{EmptyForm, SubmittedForm, Visit};
+use crate::visit::Visit;
 
 const PAGE_ROWS: usize = 100;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct ProjectFilter {
     repo: Option<String>,
     /// Text that a project's name must contain.
@@ -41,6 +38,24 @@ struct EngineShare {
     width: f64,
 }
 
+struct Row<'a> {
+    project: &'a ProjectItem,
+    readers: Vec<&'a str>,
+    verdict: Verdict<'a>,
+}
+
+/// The names of the default branch's projects that read each project.
+fn readers(projects: &[ProjectItem]) -> HashMap<&str, Vec<&str>> {
+    let mut readers = HashMap::<_, Vec<_>>::new();
+    for project in projects.iter().filter(|project| project.on_default_branch) {
+        project
+            .needs
+            .iter()
+            .for_each(|need| readers.entry(need.as_str()).or_default().push(&*project.name));
+    }
+    readers
+}
+
 #[derive(Template)]
 #[template(path = "projects.html")]
 struct ProjectsPage<'a> {
@@ -49,9 +64,8 @@ struct ProjectsPage<'a> {
     repos: Vec<String>,
     repo: &'a str,
     repo_id: Option<Uuid>,
-    graph: Option<Graph<'a>>,
-    has_needs: bool,
-    rows: Vec<&'a ProjectItem>,
+    graph: Graph<'a>,
+    rows: Vec<Row<'a>>,
     next: Option<&'a str>,
 }
 
@@ -74,17 +88,18 @@ pub async fn list(visit: Visit, Params(filter): Params<ProjectFilter>) -> HttpRe
     });
     let repo =
         filter.repo.as_deref().or(repos.first().map(|first| &*first.repo)).unwrap_or_default();
-    let mut all = Vec::new();
+    let (mut all, mut drift) = (Vec::new(), HashMap::new());
     for named in repos.iter().filter(|item| item.repo.eq_ignore_ascii_case(repo)) {
         all.extend(store.projects_of(named.id).await?);
+        drift.insert(named.id, RepoDrift::of(&visit.app, &visit.viewer, named.id).await?);
     }
     all.sort_by(|a, b| a.name.cmp(&b.name));
     let search = filter.q.unwrap_or_default().to_lowercase();
-    let found: Vec<_> =
-        all.iter().filter(|project| project.name.to_lowercase().contains(&search)).collect();
-    let mut rest = found
+    let is_found = |project: &ProjectItem| project.name.to_lowercase().contains(&search);
+    let mut readers = readers(&all);
+    let mut rest = all
         .iter()
-        .copied()
+        .filter(|project| is_found(project))
         .skip_while(|project| filter.cursor.as_ref().is_some_and(|first| project.name < *first));
     let projects = ProjectsPage {
         visit: &visit,
@@ -92,16 +107,18 @@ pub async fn list(visit: Visit, Params(filter): Params<ProjectFilter>) -> HttpRe
         repos: super::repo_names(&visit, &filter.repo).await?,
         repo,
         repo_id: all.first().map(|project| project.repo_id),
-        graph: graph::draw(&found),
-        has_needs: found.iter().any(|project| !project.needs.is_empty()),
-        rows: rest.by_ref().take(PAGE_ROWS).collect(),
+        graph: graph::draw(&all, (!search.is_empty()).then_some(&is_found)),
+        rows: Vec::from_iter(rest.by_ref().take(PAGE_ROWS).map(|project| Row {
+            project,
+            readers: readers.remove(&*project.name).unwrap_or_default(),
+            verdict: drift[&project.repo_id].verdict(project),
+        })),
         next: rest.next().map(|project| &*project.name),
     };
     Page::new("Projects", projects)
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct History {
     cursor: Option<i32>,
 }
@@ -111,9 +128,10 @@ pub struct History {
 struct ProjectPage<'a> {
     visit: &'a Visit,
     project: &'a ProjectItem,
-    graph: Option<Graph<'a>>,
+    graph: Graph<'a>,
+    readers: Vec<&'a str>,
     lock: Option<LockItem>,
-    drift: Option<DriftItem>,
+    verdict: Verdict<'a>,
     request: Option<DashboardView>,
     runs: Vec<RunItem>,
     versions: Option<Versions>,
@@ -129,14 +147,6 @@ pub async fn show(
     let visible_repos = Some(vec![project.repo_id]);
     let name = Some(project.name.clone());
     let all = app.store.projects_of(project.repo_id).await?;
-    let near: Vec<_> = all
-        .iter()
-        .filter(|other| {
-            other.id == id
-                || other.needs.contains(&project.name)
-                || project.needs.contains(&other.name)
-        })
-        .collect();
     let versions = if project.has_managed_state {
         Some(ManagedState::of(app, viewer, id, Role::Reader).await?.versions(app, cursor).await?)
     } else {
@@ -156,25 +166,19 @@ pub async fn show(
         )
         .await?
         .items;
-    let drift = app.store.drift_of(id).await?;
+    let drift = RepoDrift::of(app, viewer, project.repo_id).await?;
     Page::new(
         &project.name,
         ProjectPage {
             visit: &visit,
             project,
-            graph: graph::draw(&near),
+            graph: graph::draw(&all, Some(&|other| other.id == id)),
+            readers: readers(&all).remove(&*project.name).unwrap_or_default(),
             lock,
-            drift,
+            verdict: drift.verdict(project),
             request: default_branch::view(app, id).await?,
             runs,
             versions,
         },
     )
-}
-
-pub async fn check_drift(
-    At(repo): At<Uuid>,
-    SubmittedForm(visit, _): SubmittedForm<EmptyForm>,
-) -> HttpResult<Response> {
-    Ok(visit.done("/runs?kind=drift", drift::check(&visit.app, &visit.viewer, repo).await?))
 }

@@ -7,9 +7,13 @@ use axum::response::Response;
 use serde::Deserialize;
 use sluice_model::engine::Release;
 use sluice_model::forge::Role;
+use sluice_model::plan::PlanSummary;
+use sluice_model::progress::{ProgressStatus, ResourceProgress};
+use sluice_model::run::RunStatus;
 use sluice_model::switchover::{Difference, SwitchoverDryRun};
 use sluice_server::HttpResult;
 use sluice_server::actions::default_branch::{self, DashboardView};
+use sluice_server::actions::plans::PlanStatus;
 use sluice_server::actions::runs::{self, RunDetail};
 use sluice_server::input::{At, Params};
 use sluice_store::Store;
@@ -18,17 +22,26 @@ use uuid::Uuid;
 
 use crate::display;
 use crate::layout::Page;
+use crate::listing::{self, Listing, PlanFilter};
 use crate::log::{self, Anchor, Excerpt};
 use crate::visit::{EmptyForm, SubmittedForm, Visit};
 
+const FIRST_PROGRESS_ROWS: usize = 25;
+const MAX_PROGRESS_ROWS: usize = 2_000;
+
 /// Which part of the log to show. Each number is a byte offset.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct LogPart {
     q: Option<String>,
     from: Option<u64>,
     before: Option<u64>,
     at: Option<u64>,
+}
+
+impl LogPart {
+    fn is_the_end(&self) -> bool {
+        self.q.is_none() && self.from.or(self.before).or(self.at).is_none()
+    }
 }
 
 #[derive(Template)]
@@ -40,6 +53,7 @@ struct RunPage {
     /// Set if the run belongs to a request on the dashboard that is still open.
     request: Option<DashboardView>,
     part: LogPart,
+    filter: PlanFilter,
     log: Excerpt,
     length: u64,
 }
@@ -53,21 +67,54 @@ struct TimelineEntry {
 }
 
 impl RunPage {
+    /// A plan that can no longer be applied must not look as good as a current one.
+    fn status(&self) -> (&'static str, String) {
+        match self.detail.plan_fate.as_ref().map(|fate| fate.status) {
+            Some(PlanStatus::Replaced) => ("idle", "Replaced".to_owned()),
+            Some(PlanStatus::Discarded) => ("idle", "Discarded".to_owned()),
+            _ if self.detail.stale_because.is_some() => ("warn", "Stale".to_owned()),
+            _ => display::run_status(&self.detail.facts.item),
+        }
+    }
+
+    /// An apply's page leads with its progress, so its plan starts closed.
+    fn listing<'a>(&self, plan: &'a PlanSummary) -> Listing<'a> {
+        let is_past = self.detail.facts.plan_run.is_some() && self.detail.facts.item.has_ended();
+        listing::list(&plan.resources, &self.filter, is_past)
+    }
+
+    fn progress_counts(&self) -> Vec<(ProgressStatus, usize)> {
+        let alike = self.detail.progress.chunk_by(|a, b| a.status == b.status);
+        alike.map(|resources| (resources[0].status, resources.len())).collect()
+    }
+
+    /// The first resources that have the status which the URL names, or else the most urgent ones.
+    fn shown_progress(&self) -> Vec<&ResourceProgress> {
+        let wanted = self.visit.param("progress");
+        let has_status =
+            |it: &&ResourceProgress| wanted.is_empty() || display::progress(&it.status).1 == wanted;
+        let most = if wanted.is_empty() { FIRST_PROGRESS_ROWS } else { MAX_PROGRESS_ROWS };
+        self.detail.progress.iter().filter(has_status).take(most).collect()
+    }
+
     fn timeline(&self) -> Vec<TimelineEntry> {
         let (facts, run) = (&self.detail.facts, &self.detail.facts.item);
+        let by = |login: &Option<String>| {
+            login.as_ref().map(|it| format!(" by {it}")).unwrap_or_default()
+        };
+        let mut ended = display::capitalise(run.status.as_str());
+        if run.status == RunStatus::Cancelled {
+            ended += &by(&run.cancelled_by);
+        }
         let all = [
-            ("good", "Requested".to_owned(), Some(run.created_at)),
+            ("good", format!("Requested{}", by(&run.asked_by)), Some(run.created_at)),
             (
                 "good",
                 format!("Taken by {}", run.worker.as_deref().unwrap_or("a worker")),
                 run.started_at,
             ),
             ("good", "Checks passed".to_owned(), facts.begun_at),
-            (
-                display::status_tone(run.status.as_str()),
-                display::capitalise(run.status.as_str()),
-                run.finished_at,
-            ),
+            (display::status_tone(run.status.as_str()), ended, run.finished_at),
             ("good", "Posted".to_owned(), facts.shown_at),
         ];
         let mut last: Option<Stamp> = None;
@@ -104,6 +151,7 @@ pub async fn show(
     visit: Visit,
     At(id): At<Uuid>,
     Params(part): Params<LogPart>,
+    Params(filter): Params<PlanFilter>,
 ) -> HttpResult<Page> {
     let detail = runs::detail(&visit.app, &visit.viewer, id).await?;
     let run = &detail.facts.item;
@@ -127,10 +175,15 @@ pub async fn show(
         None => None,
     };
     let request = request.filter(|it| it.is_open && it.run == Some(id));
-    let is_live = (!run.has_ended() || request.is_some()) && part.q.is_none();
+    let is_current_plan =
+        detail.plan_fate.as_ref().is_some_and(|it| it.status == PlanStatus::Current);
+    // The worker of an interrupted run may yet come back.
+    let may_change = !run.has_ended() || run.status == RunStatus::Interrupted;
+    let is_live = may_change || is_current_plan || request.is_some();
     let length = detail.facts.log_bytes.cast_unsigned();
-    let tab = format!("{title}: {}", run.status);
-    Ok(Page::new(tab, RunPage { visit, title, detail, request, part, log, length })?.live(is_live))
+    let page = RunPage { visit, title, detail, request, part, filter, log, length };
+    let tab = format!("{}: {}", page.title, page.status().1.to_lowercase());
+    Ok(Page::new(tab, page)?.live(is_live))
 }
 
 pub async fn raw_log(visit: Visit, At(id): At<Uuid>) -> HttpResult<Response> {
@@ -143,7 +196,9 @@ pub async fn unredacted(visit: Visit, At(id): At<Uuid>) -> HttpResult<String> {
 }
 
 pub async fn backup(visit: Visit, At(id): At<Uuid>) -> HttpResult<Response> {
-    runs::backup(&visit.app, &visit.viewer, id).await.map(super::state_download)
+    let content = runs::backup(&visit.app, &visit.viewer, id).await?;
+    let project = runs::find(&visit.app, &visit.viewer, id, Role::Admin).await?.item.project;
+    Ok(super::state_download(&project.unwrap_or_default(), &format!("backup-{id}"), content))
 }
 
 pub async fn cancel(

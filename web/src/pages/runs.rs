@@ -3,7 +3,7 @@
 use askama::Template;
 use sluice_model::run::{RunKind, RunStatus};
 use sluice_server::HttpResult;
-use sluice_server::input::Params;
+use sluice_server::input::PageFilter;
 use sluice_store::api::{self, RunFilter, RunItem};
 use strum::IntoEnumIterator;
 
@@ -21,8 +21,9 @@ struct RunsPage {
     page: api::Page<RunItem>,
 }
 
-pub async fn list(visit: Visit, Params(mut filter): Params<RunFilter>) -> HttpResult<Page> {
+pub async fn list(visit: Visit, PageFilter(mut filter): PageFilter<RunFilter>) -> HttpResult<Page> {
     filter.limit = filter.limit.or(PAGE_ROWS);
+    filter.hides_discoveries = filter.kind.is_none() && filter.status.is_none();
     let page = visit.app.store.runs(&visit.viewer.visible_repos(), &filter).await?;
     let repos = repo_names(&visit, &filter.repo).await?;
     let kinds = RunKind::iter().map(|kind| kind.to_string()).collect();

@@ -32,7 +32,6 @@ impl SecretsPage {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Chosen {
     repo_id: Option<Uuid>,
 }

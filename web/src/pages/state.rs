@@ -15,7 +15,6 @@ use crate::layout::Page;
 use crate::visit::{SubmittedForm, Visit};
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct CompareWith {
     from: Option<i32>,
 }
@@ -27,6 +26,8 @@ struct StateVersionPage {
     project: ProjectItem,
     current: i32,
     change: StateDiff,
+    /// Why the version cannot be restored.
+    refusal: Option<String>,
 }
 
 pub async fn show(
@@ -38,15 +39,22 @@ pub async fn show(
     let change = state.diff(&visit.app, &visit.viewer, from, version).await?;
     let title = format!("{}, version {version}", state.project.name);
     let current = state.project.state_version.unwrap_or_default();
+    let may_restore = visit.is_admin(&state.project.repo_id) && version != current;
+    let refusal =
+        if may_restore { state.why_not_restorable(&visit.app, version).await } else { None };
     // A restore names the version that the admin saw as current, so the page must not refresh
     // itself.
-    Ok(Page::new(title, StateVersionPage { visit, project: state.project, current, change })?
-        .live(false))
+    Ok(Page::new(
+        title,
+        StateVersionPage { visit, project: state.project, current, change, refusal },
+    )?
+    .live(false))
 }
 
 pub async fn download(visit: Visit, At((id, version)): At<(Uuid, i32)>) -> HttpResult<Response> {
     let state = ManagedState::of(&visit.app, &visit.viewer, id, Role::Admin).await?;
-    state.download(&visit.app, &visit.viewer, Some(version)).await.map(super::state_download)
+    let content = state.download(&visit.app, &visit.viewer, Some(version)).await?;
+    Ok(super::state_download(&state.project.name, &format!("version-{version}"), content))
 }
 
 pub async fn restore(

@@ -30,6 +30,12 @@ impl Sandbox {
         Self { shim, shim_args, metadata, intercepts: true }
     }
 
+    /// The same sandbox, with every address blocked as a metadata address is.
+    pub fn offline(&self) -> Self {
+        let all = ["0.0.0.0/0", "::/0"].map(|range| range.parse().expect("it is a range"));
+        Self { metadata: all.into(), ..self.clone() }
+    }
+
     pub fn support(&self) -> Support {
         Support::of_this_kernel(self.intercepts)
     }

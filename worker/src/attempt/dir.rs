@@ -73,7 +73,7 @@ impl RunDir {
         self.path.join("log")
     }
 
-    pub fn created(&self) -> PathBuf {
+    pub fn progress(&self) -> PathBuf {
         self.path.join("created")
     }
 

@@ -1,9 +1,9 @@
 //! What every step of a run needs: its assignment, directory, log, tokens and server connection.
 
-pub mod created;
 pub mod dir;
 mod identity;
 pub mod log;
+pub mod progress;
 pub mod step;
 pub mod transcript;
 pub mod variables;
@@ -16,10 +16,10 @@ use sluice_model::switchover::SwitchoverStep;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use self::created::CreatedNotes;
 use self::dir::RunDir;
 use self::identity::Identity;
 use self::log::Log;
+use self::progress::ProgressNotes;
 use crate::client::{Refusal, RunClient};
 use crate::error::{JobError, Result};
 use crate::git::Cache;
@@ -33,7 +33,7 @@ pub struct Attempt {
     pub dir: RunDir,
     pub log: Log,
     /// The resources that the engine has created so far. They go to the server in case the state is lost.
-    pub created: CreatedNotes,
+    pub progress: ProgressNotes,
     pub git: Cache,
     pub identity: Identity,
     /// The problem to report if a step has failed after it was refused a metadata address.
@@ -92,7 +92,7 @@ impl Attempt {
             JobError::Postponed("another run of it is still under way on this worker.".to_owned())
         })?;
         let log = Log::open(&dir.log())?;
-        let created = CreatedNotes::open(&dir.created())?;
+        let progress = ProgressNotes::open(&dir.progress())?;
         let mut git = Cache::new(&worker.home, assignment.repo);
         if assignment.has_working_tree {
             git = git.for_one_run(&dir.path().join("git"));
@@ -104,7 +104,7 @@ impl Attempt {
             assignment,
             dir,
             log,
-            created,
+            progress,
             git,
             identity,
             metadata_problem: OnceLock::new(),

@@ -146,7 +146,7 @@ impl Attempt {
         let mut take = |stream, bytes: &[u8]| {
             transcript.push(stream, bytes);
             if stream == sluice_sandbox::Stream::Stdout && !is_captured {
-                self.created.read(bytes);
+                self.progress.read(bytes);
             }
             if transcript.is_overfull() {
                 stop.cancel();

@@ -19,23 +19,12 @@ pub async fn learn_secrets_of_plan(driver: &mut Driver<'_>, plan: &Plan) -> Resu
     let mut reads = plan.remote_reads();
     if plan.shows_old_values() && driver.release.generation() != Generation::V011 {
         // An output may have changed since the last apply, or be read no longer.
-        let state = own_state(driver).await?;
+        let state = driver.read_own_state().await?;
         reads.extend(block_in_place(|| RemoteRead::all_in_state(&state)));
     }
     let secrets = remote_outputs::secrets_of(driver, &reads).await?;
     driver.secrets.extend(secrets);
     Ok(())
-}
-
-/// Reads the project's state. A managed state is read from its file, unless it is encrypted.
-async fn own_state(driver: &Driver<'_>) -> Result<Vec<u8>> {
-    let path = driver.checkout.managed_state_path(driver.project);
-    let managed = path.map(|path| driver.checkout.read(&path)).transpose()?.flatten();
-    let is_plain = |state: &Vec<u8>| StateHeader::read(state).is_ok_and(|header| !header.encrypted);
-    match block_in_place(|| managed.filter(is_plain)) {
-        Some(state) => Ok(state),
-        None => driver.pull_state().await,
-    }
 }
 
 /// Searches the state and the code for secrets, after a failure has left no plan to name them.
@@ -95,6 +84,17 @@ pub async fn learn_secret_inputs(
 }
 
 impl Driver<'_> {
+    /// Reads the project's state. A managed state is read from its file, unless it is encrypted.
+    pub async fn read_own_state(&self) -> Result<Vec<u8>> {
+        let path = self.checkout.managed_state_path(self.project);
+        let managed = path.map(|path| self.checkout.read(&path)).transpose()?.flatten();
+        let is_plain = |state: &Vec<u8>| StateHeader::read(state).is_ok_and(|it| !it.encrypted);
+        match block_in_place(|| managed.filter(is_plain)) {
+            Some(state) => Ok(state),
+            None => self.pull_state().await,
+        }
+    }
+
     /// Returns the secrets in the current state.
     pub async fn state_secrets(&self, needs_schemas: bool) -> Result<Secrets> {
         if self.checkout.stamp(&self.checkout.errored_state_file()).is_some()

@@ -27,6 +27,8 @@ pub struct Worker {
     pub(crate) sandbox: Sandbox,
     pub(crate) toolchain: Toolchain,
     pub(crate) conftest: Option<PathBuf>,
+    /// The directories in which scanners and Infracost are looked up.
+    pub(crate) program_dirs: Vec<PathBuf>,
     /// The directories in which scripts find more programs, such as Terragrunt.
     pub(crate) tool_dirs: Vec<PathBuf>,
     pub(crate) environment: Environment,
@@ -61,6 +63,7 @@ impl Worker {
         let path = settings.env.get("PATH").into_iter().flat_map(std::env::split_paths);
         tools.engine_path.extend(path.filter(|dir| dir.is_absolute() && dir.read_dir().is_ok()));
         let conftest = find_conftest(&tools.engine_path);
+        let program_dirs = tools.engine_path.clone();
         let toolchain = Toolchain::open(tools, sandbox.clone()).await?;
         let mut registry_tokens = Secrets::default();
         toolchain.registry_tokens().iter().for_each(|token| registry_tokens.add(token));
@@ -71,6 +74,7 @@ impl Worker {
             sandbox,
             toolchain,
             conftest,
+            program_dirs,
             tool_dirs,
             environment,
             registry_tokens,

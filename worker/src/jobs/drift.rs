@@ -11,6 +11,7 @@ use crate::planning::init::StateMatch;
 use crate::planning::plan::{PlanOptions, make_plan};
 use crate::planning::prepare::{prepare, switch_not_allowed};
 use crate::planning::review::review;
+use crate::state::resources;
 
 pub async fn run(attempt: &Attempt, task: &DriftTask) -> Result<PlanOutput> {
     if let Some(problem) = &task.problem {
@@ -55,6 +56,7 @@ async fn plan_default_branch(
         StateMatch::Expected(saved) => saved,
         StateMatch::Other(state) => return Ok(PlanOutput::OtherState(state)),
     };
+    resources::report_planned(&driver, &saved.plan).await;
     let is_on_default_branch = true;
     let review =
         review(&mut driver, project_task, &ReviewConfig::default(), is_on_default_branch, &saved)

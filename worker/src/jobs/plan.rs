@@ -16,6 +16,7 @@ use crate::planning::init::StateMatch;
 use crate::planning::plan::{PlanOptions, SavedPlan, make_plan};
 use crate::planning::prepare::Prepared;
 use crate::planning::review::review;
+use crate::state::resources;
 use crate::workflow::hooks;
 
 pub async fn run(attempt: &Attempt, task: &PlanTask, mut prepared: Prepared) -> Result<PlanOutput> {
@@ -56,6 +57,9 @@ pub async fn plan_and_upload(
     } else {
         None
     };
+    if driver.attempt.assignment.lacks_resources {
+        resources::report_planned(driver, &saved.plan).await;
+    }
     let is_on_default_branch = task.on_default_branch.is_some();
     let review =
         review(driver, &task.project_task, &task.review_config, is_on_default_branch, &saved)

@@ -35,7 +35,8 @@ pub async fn look_with_others<T>(
         let checkout = project_code::check_out(attempt, project_task).await?;
         let looking = async {
             let scope = CredentialScope::Plan;
-            look(Driver::new(attempt, project, &checkout, release, scope).await?, project_task).await
+            look(Driver::new(attempt, project, &checkout, release, scope).await?, project_task)
+                .await
         };
         match Box::pin(looking).await {
             Err(JobError::Failed(_)) => {}

@@ -7,7 +7,7 @@ use sluice_toolchain::Selected;
 use tokio::task::block_in_place;
 
 use super::plan::SavedPlan;
-use super::{first_state, policies, split_credentials};
+use super::{cost, first_state, policies, scanners, split_credentials};
 use crate::attempt::variables;
 use crate::checkout::LOCK_FILE;
 use crate::driver::Driver;
@@ -29,13 +29,14 @@ pub async fn review(
     });
     let mut providers_before = review_config.providers.clone();
     let was_applied_before = is_on_default_branch && !plan.starts_empty();
-    if providers_before.is_empty() && !providers.is_empty() && was_applied_before {
+    // A new version that changed nothing is merged without an apply, so the lock file counts first.
+    if !providers.is_empty() && was_applied_before && providers_before != providers {
         let path = match project_task.project.id.dir.as_str() {
             "." => LOCK_FILE.to_owned(),
             dir => format!("{dir}/{LOCK_FILE}"),
         };
         let committed = attempt.git.text(&project_task.source.base, &path).await;
-        providers_before = versions(Selected::locked_in(&committed.unwrap_or_default()));
+        providers_before.extend(versions(Selected::locked_in(&committed.unwrap_or_default())));
     }
     let previous = match review_config.previous {
         Some(_) => attempt.client.previous_plan().await?,
@@ -61,6 +62,13 @@ pub async fn review(
     for finding in &review.findings {
         attempt.log.line(&format!("sluice: {}:", finding.kind.title()));
         finding.reasons.iter().for_each(|reason| attempt.log.line(&format!("  {reason}")));
+    }
+    if let Some(all) = &review_config.scanners {
+        review.scans = Some(scanners::scan_change(driver, &project_task.source, all).await?);
+    }
+    // The estimate goes before the policies, whose scripts could swap the plan.
+    if let Some(settings) = review_config.cost.as_ref().filter(|_| !changes.is_empty()) {
+        review.cost = Some(cost::estimate(driver, settings, summary).await?);
     }
     if review_config.has_policies && !changes.is_empty() {
         review.policies = policies::check(driver, changes.unread == 0).await?;

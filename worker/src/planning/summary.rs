@@ -2,10 +2,10 @@
 
 use sluice_model::plan::PlanSummary;
 
-/// How much of the diffs is reported, which is more than any comment shows. The log has them all.
-const DIFF_BYTES: usize = 256 * 1024;
+/// How much of the diffs is reported, which the run's page shows. The log has them all.
+const DIFF_BYTES: usize = 1024 * 1024;
 
-const LISTED_RESOURCES: usize = 2_000;
+const LISTED_RESOURCES: usize = 10_000;
 
 pub fn abridged(mut summary: PlanSummary) -> PlanSummary {
     let mut size = 0;

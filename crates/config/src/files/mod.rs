@@ -1,11 +1,14 @@
 //! `sluice.yaml`, which may be `atlantis.yaml`, and `repos.yaml`.
 
 mod apply_rules;
+mod cost;
 pub mod env;
 mod forms;
+mod notifications;
 mod policies;
 mod repo;
 mod repo_format;
+mod scanners;
 mod server;
 mod server_format;
 mod workflow_format;

@@ -12,7 +12,9 @@ use sluice_model::rules::{DEFAULT_WORKFLOW, Overrides, RepoRules};
 use sluice_model::text::wildcard_match;
 
 use super::apply_rules::apply_rules;
+use super::notifications::{Receiver, receivers};
 use super::repo::{discovery_of, repo_path};
+use super::scanners;
 use super::server_format::{Override, RepoEntry, ServerFile, TeamAuthz};
 use super::workflows::{self, Workflows};
 use super::yaml::{self, At, ProblemReport};
@@ -32,6 +34,7 @@ pub struct ServerConfig {
     base: RepoRules,
     entries: Vec<(RepoPattern, Vec<Amendment>)>,
     policies: Vec<PolicyBundle>,
+    receivers: Vec<Receiver>,
 }
 
 impl std::fmt::Debug for ServerConfig {
@@ -60,6 +63,7 @@ impl ServerConfig {
             && file.policies.is_none()
             && file.workflows.is_none()
             && file.team_authz.is_none()
+            && file.notifications.is_none()
         {
             let fix = "Restore the file, or write `repos: []` for no rules.";
             report.add(None, "there is no list of `repos`", fix);
@@ -74,6 +78,7 @@ impl ServerConfig {
         let policies =
             file.policies.map(|policies| policies.load(dir, &mut report)).unwrap_or_default();
         let sets = Vec::from_iter(policies.iter().map(|bundle| bundle.set.clone()));
+        let receivers = receivers(file.notifications.unwrap_or_default(), &mut report);
         let mut entries = Vec::new();
         for entry in file.repos.into_iter().flatten() {
             match RepoPattern::parse(entry.id.value.trim()) {
@@ -82,7 +87,7 @@ impl ServerConfig {
             }
         }
         let base = RepoRules { workflows, policy_sets: sets, team_authz, ..RepoRules::default() };
-        report.finish(Self { base, entries, policies })
+        report.finish(Self { base, entries, policies, receivers })
     }
 
     /// What holds for a repository until an entry says otherwise.
@@ -97,6 +102,10 @@ impl ServerConfig {
 
     pub fn policies(&self) -> &[PolicyBundle] {
         &self.policies
+    }
+
+    pub fn receivers(&self) -> &[Receiver] {
+        &self.receivers
     }
 
     /// The rules for `repo`, which is `host/owner/repo`. Case is ignored, as the forges ignore it.
@@ -227,6 +236,8 @@ fn amendments(
             entry.protect.map(|all| report.address_patterns(all.iter())),
         ),
         set(|rules| &mut rules.policy_sets, sets),
+        set(|rules| &mut rules.scanners, entry.scanners.map(|all| scanners::read(all, report))),
+        set(|rules| &mut rules.cost, entry.cost.map(|cost| cost.read(report))),
         set(|rules| &mut rules.shared_queue, entry.production_queue.map(|name| Some(name.value))),
         set(|rules| &mut rules.has_custom_policies, entry.custom_policy_check),
         set(

@@ -6,9 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::apply_rules::{ApplyBy, ApprovalsEntry, ProjectsEntry, StageEntry, WindowsEntry};
+use super::cost::CostEntry;
 use super::forms::Unused;
+use super::notifications::ReceiverEntry;
 use super::policies::Policies;
 use super::repo_format::Autodiscover;
+use super::scanners::ScannerEntry;
 use super::workflow_format::{HookEntry, WorkflowEntry};
 use super::yaml::{At, RequirementName};
 
@@ -25,6 +28,8 @@ pub struct ServerFile {
     pub workflows: Option<BTreeMap<String, Option<WorkflowEntry>>>,
     pub policies: Option<Policies>,
     pub team_authz: Option<TeamAuthz>,
+    /// Receivers of notifications, each for some repositories and stages.
+    pub notifications: Option<Vec<ReceiverEntry>>,
     pub metrics: Option<Unused>,
     pub external_stores: Option<Unused>,
 }
@@ -97,6 +102,10 @@ pub struct RepoEntry {
     /// The scripts of the workflow's policy_check stage decide whether a plan passes, in place of
     /// Conftest.
     pub custom_policy_check: Option<bool>,
+    /// The scanners that check the code of each plan. Only the results that a change introduces count.
+    pub scanners: Option<Vec<ScannerEntry>>,
+    /// Have Infracost estimate each plan.
+    pub cost: Option<CostEntry>,
     /// A name for the production queue. Repositories with the same name share one queue.
     pub production_queue: Option<At<String>>,
     /// How often to plan the default branch and report drift, as in 12h. Default: off.

@@ -140,3 +140,43 @@ fn only_the_key_that_writes_a_state_counts_as_its_key() {
         }
     }
 }
+
+#[test]
+fn a_later_entry_turns_scanners_and_cost_off_and_a_changed_config_is_another_scanner() {
+    let yaml = "repos:
+  - {id: '*', scanners: [{name: tflint, config: lint.hcl, block: high}], cost: {monthly_limit: '50'}}
+  - {id: '*/sandbox', scanners: [], cost: {enabled: false}}
+";
+    let rules = |config, repo| parse(&[("lint.hcl", config)], yaml).unwrap().rules_for(repo);
+    let (on, off) = (rules("a", "h/acme/infra"), rules("a", "h/acme/sandbox"));
+    assert_eq!(on.cost.unwrap().monthly_limit, Some(50));
+    assert_eq!((off.scanners, off.cost), (None, None));
+    assert_ne!(
+        on.scanners.unwrap()[0].digest,
+        rules("b", "h/acme/infra").scanners.unwrap()[0].digest
+    );
+}
+
+#[test]
+fn a_scanner_or_a_receiver_that_could_not_work_is_refused() {
+    for (yaml, words) in [
+        ("repos: [{id: '*', scanners: [{name: trivi}]}]", "is not built in"),
+        ("repos: [{id: '*', scanners: [{name: trivy}, {name: trivy}]}]", "listed twice"),
+        ("repos: [{id: '*', scanners: [{name: own, command: [./scan]}]}]", "absolute path"),
+        ("repos: [{id: '*', scanners: [{name: trivy, config: none.yaml}]}]", "cannot be used"),
+        ("repos: [{id: '*', cost: {currency: euro}}]", "not the code of a currency"),
+        (
+            "notifications: [{name: a, url_env: 'https://hooks.test/secret'}]",
+            "not the name of a variable",
+        ),
+        (
+            "notifications: [{name: a, url_env: URL, repos: [acme/infra]}]",
+            "can match no repository",
+        ),
+        ("notifications: [{name: a, url_env: URL, stages: []}]", "would get nothing"),
+    ] {
+        let problems = parse(&[], yaml).err().unwrap_or_else(|| panic!("{yaml}"));
+        assert_says(&problems[0], words);
+        assert!(!problems[0].to_string().contains("secret"));
+    }
+}

@@ -146,9 +146,18 @@ impl SignIn {
     }
 
     /// The person's role, by repository id, in every repository that they are a member of, directly
-    /// or through a team or group, and whose code they may read.
-    pub async fn roles(&self, grant: &Grant) -> Result<HashMap<ForgeId, Role>, Error> {
-        integration::of(self.kind).signed_in_roles(&PersonApi { sign_in: self, grant }).await
+    /// or through a team or group, and whose code they may read. `known` are Sluice's repositories.
+    pub async fn roles(
+        &self,
+        grant: &Grant,
+        known: &[ForgeId],
+    ) -> Result<HashMap<ForgeId, Role>, Error> {
+        let (integration, api) = (integration::of(self.kind), PersonApi { sign_in: self, grant });
+        let mut roles = integration.signed_in_roles(&api).await?;
+        let others = known.iter().filter(|id| !roles.contains_key(id)).cloned().collect();
+        let readable = integration.unlisted_readable(&api, others).await?;
+        roles.extend(readable.into_iter().map(|id| (id, Role::Reader)));
+        Ok(roles)
     }
 }
 

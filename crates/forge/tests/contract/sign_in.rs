@@ -28,7 +28,7 @@ mod on_fakes {
         fixture.host.fake().set_down(true);
         assert!(matches!(fixture.exchange(&code, VERIFIER).await, Err(Error::Unavailable(_))));
         assert!(matches!(fixture.sign_in.user(&grant).await, Err(Error::Unavailable(_))));
-        assert!(matches!(fixture.sign_in.roles(&grant).await, Err(Error::Unavailable(_))));
+        assert!(matches!(fixture.sign_in.roles(&grant, &[]).await, Err(Error::Unavailable(_))));
         if flavor != Flavor::Github {
             assert!(matches!(fixture.refresh(&grant).await, Err(Error::Unavailable(_))));
         }
@@ -38,7 +38,7 @@ mod on_fakes {
         assert_refused(fixture.sign_in.user(&grant).await, &tokens(&grant));
         let grant = fixture.exchange(&code, VERIFIER).await.unwrap();
         fixture.host.fake().throttle_next(600);
-        assert!(matches!(fixture.sign_in.roles(&grant).await, Err(Error::RateLimited { .. })));
+        assert!(matches!(fixture.sign_in.roles(&grant, &[]).await, Err(Error::RateLimited { .. })));
     }
 }
 
@@ -131,7 +131,7 @@ async fn each_person_has_the_role_that_the_bot_sees(flavor: Flavor) {
         let grant = fixture.grant(login).await;
         let user = fixture.sign_in.user(&grant).await.unwrap();
         assert_eq!(user.login, login);
-        let roles = fixture.sign_in.roles(&grant).await.unwrap();
+        let roles = fixture.sign_in.roles(&grant, &[]).await.unwrap();
         assert_eq!(roles.get(&repo.id).copied(), role, "{login}");
         assert_eq!(roles.is_empty(), login == OUTSIDER);
         assert_eq!(bot.role(&repo, &user).await.unwrap(), role.unwrap_or(Role::Reader));
@@ -177,7 +177,7 @@ async fn a_grant_is_renewed_until_it_is_revoked(flavor: Flavor) {
 
     fixture.host.revoke_grants(WRITER).await;
     assert_refused(fixture.sign_in.user(&grant).await, &tokens(&grant));
-    assert_refused(fixture.sign_in.roles(&grant).await, &tokens(&grant));
+    assert_refused(fixture.sign_in.roles(&grant, &[]).await, &tokens(&grant));
     assert_refused(fixture.refresh(&grant).await, &tokens(&grant));
 }
 
@@ -185,28 +185,32 @@ async fn a_blocked_person_is_refused(flavor: Flavor) {
     let fixture = SignInFixture::start(flavor).await;
     let login = fixture.host.spare_user().await;
     let grant = fixture.grant(&login).await;
-    fixture.sign_in.roles(&grant).await.unwrap();
+    fixture.sign_in.roles(&grant, &[]).await.unwrap();
     fixture.host.block(&login).await;
     assert_refused(fixture.sign_in.user(&grant).await, &tokens(&grant));
-    assert_refused(fixture.sign_in.roles(&grant).await, &tokens(&grant));
+    assert_refused(fixture.sign_in.roles(&grant, &[]).await, &tokens(&grant));
 }
 
 async fn only_members_who_may_read_the_code_have_a_role(flavor: Flavor) {
     let fixture = SignInFixture::start(flavor).await;
     let ((remote, left), (other, kept)) = (fixture.repo("left").await, fixture.repo("kept").await);
     remote.make_public().await;
+    let known = [left.id.clone(), kept.id.clone()];
     for (login, role) in [(WRITER, Role::Writer), (REVIEWER, Role::Writer), (READER, Role::Reader)]
     {
         let grant = fixture.grant(login).await;
-        assert_eq!(fixture.sign_in.roles(&grant).await.unwrap().get(&left.id), Some(&role));
+        assert_eq!(fixture.sign_in.roles(&grant, &known).await.unwrap().get(&left.id), Some(&role));
         remote.remove_member(login).await;
-        let roles = fixture.sign_in.roles(&grant).await.unwrap();
+        let roles = fixture.sign_in.roles(&grant, &known).await.unwrap();
         assert_eq!((roles.get(&left.id), roles.get(&kept.id)), (None, Some(&role)), "{login}");
     }
     if matches!(flavor, Flavor::Gitea | Flavor::Gitlab) {
         let guest = fixture.host.spare_user().await;
         other.add_guest(&guest).await;
-        assert_eq!(fixture.sign_in.roles(&fixture.grant(&guest).await).await.unwrap(), [].into());
+        assert_eq!(
+            fixture.sign_in.roles(&fixture.grant(&guest).await, &known).await.unwrap(),
+            [].into()
+        );
     }
 }
 
@@ -214,7 +218,7 @@ async fn roles_are_read_to_the_end(flavor: Flavor) {
     let fixture = SignInFixture::start(flavor).await;
     let (login, count) = (fixture.host.spare_user().await, 103);
     fixture.host.create_own_repos(&login, count).await;
-    let roles = fixture.sign_in.roles(&fixture.grant(&login).await).await.unwrap();
+    let roles = fixture.sign_in.roles(&fixture.grant(&login).await, &[]).await.unwrap();
     assert_eq!(roles.into_values().collect::<Vec<_>>(), vec![Role::Admin; count]);
 }
 
@@ -224,6 +228,6 @@ fn its_calls_can_run_on_any_thread() {
     let _ = |sign_in: &'static SignIn, grant: &'static Grant| {
         sendable(sign_in.exchange("", "", "", Utc::now()));
         sendable(sign_in.refresh("", grant, Utc::now()));
-        sendable(sign_in.roles(grant));
+        sendable(sign_in.roles(grant, &[]));
     };
 }

@@ -66,6 +66,8 @@ pub struct Assignment {
     pub secrets: RunSecrets,
     /// Whether the run's head is a working tree that the server has, and the forge does not.
     pub has_working_tree: bool,
+    /// Whether a plan should report its state's resources, because the search has none of them yet.
+    pub lacks_resources: bool,
     pub task: Task,
 }
 

@@ -128,6 +128,11 @@ impl Task {
         }
     }
 
+    /// Whether the run may tell the search which resources its state has.
+    pub fn reports_resources(&self) -> bool {
+        self.writes_plan_memory() || matches!(self, Self::Operate(_))
+    }
+
     /// The run whose saved plan this run may read.
     pub fn saved_plan(&self) -> Option<Uuid> {
         match self {

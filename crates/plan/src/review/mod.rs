@@ -61,6 +61,8 @@ pub fn of(plan: &Plan, masker: &Masker, inputs: ReviewInputs) -> Review {
         protected,
         reshaped,
         policies: Vec::new(),
+        scans: None,
+        cost: None,
         providers,
         fingerprints,
     }

@@ -7,9 +7,9 @@ use sluice_model::unsaved::{Digests, Outline};
 
 use super::{STAYS_READABLE, Snapshot, object_id};
 use crate::Masker;
-use crate::creation::whole_id;
 use crate::digest::Digest;
 use crate::format::Raw;
+use crate::progress::whole_id;
 use crate::summary::shown;
 use crate::value::Value;
 

@@ -3,6 +3,7 @@
 mod attributes;
 mod flat;
 mod names;
+mod searchable;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,6 +11,7 @@ use sluice_formats::state::{StateFile, StoredObject};
 use sluice_model::plan::{Action, Changes, PlanSummary, ResourceChange};
 
 use self::attributes::Compared;
+pub use self::searchable::searchable_resources;
 use crate::change::{PlannedAction, PlannedChange};
 use crate::diff::{self, DiffBody};
 use crate::paths::NO_PATHS;

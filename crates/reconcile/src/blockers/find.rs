@@ -22,6 +22,7 @@ impl Reconciler<'_> {
         blockers.extend(self.phase_blocker(project));
         // A plan with no changes is cross-checked too.
         blockers.extend(project.cross_check_blocker());
+        blockers.extend(self.context.scanner_blockers(project));
         if let Some(plan) = project.ready_plan() {
             blockers.extend(self.plan_blockers(project, plan, request));
         }
@@ -60,6 +61,7 @@ impl Reconciler<'_> {
         blockers.extend(self.switchover_blockers(project));
         blockers.extend(self.record.operation_blockers(project));
         blockers.extend(self.policy_blockers(project));
+        blockers.extend(self.context.cost_blocker(project));
         blockers.extend(plan.review.plan_role_blocker());
         blockers.extend(self.approvals_for_other_code_blocker(project));
         if request.is_some_and(|request| !request.has_seen(plan.run, self.context)) {

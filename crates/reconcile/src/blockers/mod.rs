@@ -30,6 +30,13 @@ pub(crate) enum Blocker {
     PolicyDidNotRun {
         set: String,
     },
+    /// The scanner has a new result of a blocking severity.
+    ScannerBlocks {
+        scanner: String,
+    },
+    ScannerFailed {
+        scanner: String,
+    },
     /// The dependents are still being checked for the state's new encryption key.
     KeyChecksPending,
     DryRunBlocked,
@@ -43,6 +50,8 @@ pub(crate) enum Blocker {
     /// A state operation would also write the state with a new key, with no dependent checked.
     KeyChangesToo,
     PoliciesChanged,
+    ScannersChanged,
+    CostSettingsChanged,
     ProtectionChanged,
     MockOutputs,
     /// The plan gives rights to the role that plans, and nobody has accepted that.
@@ -100,6 +109,14 @@ pub(crate) enum Blocker {
 impl Blocker {
     pub fn kind(&self) -> BlockerKind {
         self.into()
+    }
+
+    /// Whether the blocker says no more than the project's status does.
+    pub fn repeats_the_status(&self) -> bool {
+        matches!(
+            self,
+            Self::AlreadyApplying | Self::PlanNotReady | Self::NotDiscoveredYet | Self::NotPlanned
+        )
     }
 
     /// Whether no command and no merge could apply the plan as it is.

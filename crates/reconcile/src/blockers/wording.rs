@@ -50,6 +50,19 @@ impl Blocker {
             Self::PolicyDidNotRun { set } => {
                 format!("the policy set {} did not run. Sluice's comment says why.", name(set))
             }
+            Self::ScannerBlocks { scanner } => format!(
+                "the scanner {} has a new result that blocks it. Push a fix.",
+                name(scanner)
+            ),
+            Self::ScannerFailed { scanner } => {
+                format!("the scanner {} failed. Sluice's comment says why.", name(scanner))
+            }
+            Self::ScannersChanged => {
+                "the scanners have changed since its plan. Comment `sluice plan`.".into()
+            }
+            Self::CostSettingsChanged => {
+                "the cost settings have changed since its plan. Comment `sluice plan`.".into()
+            }
             Self::KeyChecksPending => "its dependents are still being checked for the key.".into(),
             Self::DryRunBlocked => {
                 "its dry run has found a problem. Sluice's comment names it.".into()
@@ -188,6 +201,26 @@ impl Blocker {
                     "A plan does not pass the policies: see Sluice's comment",
                 )),
                 attention: Some(AttentionKind::PolicyFailed),
+            },
+            Self::ScannerBlocks { .. } | Self::ScannerFailed { .. } => Notice {
+                headline: "❌ A change does not pass the scanners",
+                row: Some("❌ blocked by a scanner"),
+                next_step: see_the_fix,
+                status: Some((
+                    StatusState::Failure,
+                    "A change does not pass the scanners: see Sluice's comment",
+                )),
+                ..CANNOT_APPLY
+            },
+            Self::ScannersChanged => Notice {
+                next_step: Some("the scanners have changed since its plan. To plan again, comment"),
+                ..CANNOT_APPLY
+            },
+            Self::CostSettingsChanged => Notice {
+                next_step: Some(
+                    "the cost settings have changed since its plan. To plan again, comment",
+                ),
+                ..CANNOT_APPLY
             },
             Self::KeyChecksPending => Notice {
                 headline: "⏳ Checking that the dependents hold the key",

@@ -47,6 +47,7 @@ impl Context {
         if let Some(owner) = self.owner_of(project.state.as_ref()) {
             requirements.extend(&owner.rules.requirements);
         }
+        requirements.extend(project.cost_needs_approval().then_some(Requirement::Approved));
         if project.ready_operation().is_some() {
             requirements.extend(&project.rules.import_requirements);
         }

@@ -67,6 +67,7 @@ impl Reconciler<'_> {
         record.plans.reset();
         record.production_queue.forget_emergency();
         record.replies.reset();
+        record.reviews = None;
         record.statuses.reset();
         record.tests.forget_results();
         self.is_urgent = true;

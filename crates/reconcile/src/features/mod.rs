@@ -6,8 +6,9 @@
 pub mod api_request;
 pub mod apply;
 pub mod apply_rules;
-mod cancel;
+pub mod cancel;
 pub mod commands;
+mod cost;
 pub mod cross_check;
 pub mod default_branch;
 pub mod dependents;
@@ -23,8 +24,11 @@ pub mod previews;
 pub mod production_queue;
 pub mod project_tests;
 mod quick_previews;
+pub mod readiness;
 pub mod replies;
 pub mod review;
+mod scanners;
+mod stage_differences;
 pub mod state_ops;
 pub mod switchover;
 pub mod unmerged;
@@ -158,6 +162,7 @@ impl MrRecord {
             previews: _,
             production_queue: _,
             replies: _,
+            reviews: _,
             statuses: _,
             working_tree: _,
         } = self;

@@ -32,6 +32,7 @@ use crate::features::plan::PlanState;
 use crate::features::previews::Previews;
 use crate::features::production_queue::QueueState;
 use crate::features::project_tests::ProjectTests;
+use crate::features::readiness::KnownReviews;
 use crate::features::replies::Replies;
 use crate::features::state_ops::StateKeys;
 use crate::features::switchover::Switchovers;
@@ -70,6 +71,7 @@ pub struct MrRecord {
     pub(crate) previews: Previews,
     pub(crate) production_queue: QueueState,
     pub(crate) replies: Replies,
+    pub(crate) reviews: Option<KnownReviews>,
     pub(crate) statuses: SentStatuses,
     pub(crate) switchovers: Switchovers,
     pub(crate) tests: ProjectTests,
@@ -107,6 +109,7 @@ impl MrRecord {
             previews: Default::default(),
             production_queue: Default::default(),
             replies: Default::default(),
+            reviews: None,
             statuses: Default::default(),
             switchovers: Default::default(),
             tests: Default::default(),
@@ -152,6 +155,15 @@ impl MrRecord {
             }
             Phase::Unchanged(plan) if project.awaits_cross_check() => Some(plan.run),
             _ => None,
+        })
+    }
+
+    /// Whether `run` has made the plan, the dry run or the preview that a project shows now.
+    pub fn is_current_plan(&self, run: Uuid) -> bool {
+        self.any_project(|project| {
+            project.phase.plan().is_some_and(|plan| plan.run == run)
+                || project.phase.live_run() == Some(run)
+                || project.preview_run() == Some(run)
         })
     }
 

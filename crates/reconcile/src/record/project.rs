@@ -18,6 +18,7 @@ use uuid::Uuid;
 use crate::blockers::Blocker;
 use crate::command::{is_partial, sets_variables};
 use crate::effects::NewRun;
+use crate::features::cancel::CancelledApply;
 use crate::features::cross_check::CrossCheckRun;
 use crate::features::destroy::Destroy;
 use crate::features::previews::Preview;
@@ -66,6 +67,12 @@ pub(crate) struct MrProject {
     pub cross_check: Option<CrossCheckRun>,
     /// What is shown in place of a plan, while the project is pending without its lock.
     pub preview: Option<Preview>,
+    /// Whose command the coming or current plan follows. `None` if Sluice plans by itself.
+    pub asked_by: Option<String>,
+    /// The last apply that was cancelled, or is being cancelled.
+    pub cancelled: Option<CancelledApply>,
+    /// What a usable plan still lacks, whoever asks for its apply: an approval, a thaw or a window.
+    pub missing: Option<Blocker>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -309,6 +316,11 @@ impl MrProject {
         }
     }
 
+    /// Whether the project's apply has ended with an error, and not because it was cancelled.
+    pub fn has_failed_to_apply(&self) -> bool {
+        matches!(self.phase, Phase::ApplyFailed { .. }) && self.cancelled_partway().is_none()
+    }
+
     /// Whether the project has work left that nobody has given up.
     pub fn is_unfinished(&self) -> bool {
         !matches!(
@@ -322,12 +334,14 @@ impl MrProject {
         self.is_replanned |= self.phase.plan().is_some_and(|plan| plan.operation().is_none());
         self.phase = Phase::PENDING;
         self.stale_reason = Some(reason);
+        self.asked_by = None;
         self.preview = None;
     }
 
     /// From here on the code is planned as it stands, without the last command's arguments.
     pub fn forget_command(&mut self) {
         self.args.clear();
+        self.asked_by = None;
         self.is_replanned = false;
         if !self.is_being_handed_over() {
             self.operation = None;
@@ -350,6 +364,7 @@ impl MrProject {
             stage: self.rules.stage.as_ref().map(|stage| stage.name.clone()),
             commit: commit.clone(),
             task: None,
+            asked_by: self.asked_by.clone().filter(|_| self.phase.is_planning()),
             waits_for: None,
             production_queue: None,
             ranks_with_plans: false,

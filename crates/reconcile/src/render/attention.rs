@@ -8,8 +8,10 @@ use strum::{Display, FromRepr};
 use uuid::Uuid;
 
 use crate::record::{MrProject, MrRecord, Phase, Subject};
+use crate::render::comment::SummaryComment;
 
 const NAMED_PROJECTS: usize = 5;
+const MAX_STEPS: usize = 2;
 
 /// The most urgent kind comes first. The server stores a kind's position to sort by it.
 #[derive(
@@ -22,6 +24,7 @@ pub enum AttentionKind {
     UnsavedState,
     Interrupted,
     ApplyFailed,
+    ApplyCancelled,
     MergedUnapplied,
     ClosedInSwitchover,
     CannotSwitch,
@@ -32,6 +35,9 @@ pub enum AttentionKind {
     /// A plan has a blocker that has no kind of its own.
     CannotApply,
     ReadyToApply,
+    NeedsApproval,
+    /// A freeze or a window keeps a plan from being applied.
+    Held,
     ReadyToMerge,
 }
 
@@ -41,6 +47,9 @@ impl AttentionKind {
             Self::UnsavedState => "State not saved",
             Self::Interrupted => "Interrupted",
             Self::ApplyFailed => "Apply failed",
+            Self::ApplyCancelled => "Apply cancelled",
+            Self::NeedsApproval => "Needs approval",
+            Self::Held => "Applies are held",
             Self::MergedUnapplied => "Merged, not applied",
             Self::ClosedInSwitchover => "Closed in a switchover",
             Self::CannotSwitch => "Cannot switch",
@@ -54,16 +63,20 @@ impl AttentionKind {
         }
     }
 
-    /// Plain text, with backticks around code.
+    /// For where the summary comment has no next step. Plain text, with backticks around code.
     pub fn advice(self) -> &'static str {
         match self {
             Self::UnsavedState => {
                 "Fix the backend. Sluice's comment says whether it stores the state by itself."
             }
             Self::Interrupted => {
-                "Once its worker is certainly gone, an admin frees the state. Then plan again."
+                "Once its worker is certainly gone, an admin frees the state. Then plan again, and \
+                 import what the apply was making."
             }
             Self::ApplyFailed => "Read the error, then push a fix or comment `sluice plan`.",
+            Self::ApplyCancelled => "To plan the rest, comment `sluice plan`.",
+            Self::NeedsApproval => "Have it approved, then comment `sluice apply`.",
+            Self::Held => "Comment `sluice apply` once the freeze ends, or the window opens.",
             Self::MergedUnapplied => {
                 "Comment `sluice apply` on it, or `sluice unlock` to give it up."
             }
@@ -90,7 +103,8 @@ pub struct Attention {
     pub more_projects: usize,
     /// The run whose log is most useful.
     pub run: Option<Uuid>,
-    /// If the first project has a blocker, the reason that an `apply` would give for refusing it.
+    /// What to do, in the summary comment's words: the reason why an `apply` would be refused, or else
+    /// the next steps. It is Markdown.
     pub reason: Option<String>,
 }
 
@@ -121,7 +135,7 @@ impl Attention {
 
 impl MrRecord {
     /// The most urgent reason why the merge request needs a person.
-    pub fn attention(&self, forge: ForgeKind) -> Option<Attention> {
+    pub fn attention(&self, repo: Uuid, forge: ForgeKind) -> Option<Attention> {
         let with_run = |(name, run)| (name, Some(run));
         let vanished = self.interruptions.with_unknown_outcome();
         let interrupted = vanished
@@ -140,12 +154,31 @@ impl MrRecord {
         match &self.subject {
             Subject::WorkingTree(_) => None,
             // The usual advice is to comment, and there is nothing to comment on.
-            Subject::DefaultBranch(_) if attention.kind > AttentionKind::Interrupted => {
+            Subject::DefaultBranch(_)
+                if attention.kind > AttentionKind::UnsavedState
+                    && !self.interruptions.has_unknown_outcome() =>
+            {
                 let reason = Some("Open the run, and go on from there.".to_owned());
                 Some(Attention { reason, ..attention })
             }
-            _ => Some(attention),
+            _ => {
+                let reason =
+                    attention.reason.clone().or_else(|| self.advice(repo, forge, attention.kind));
+                Some(Attention { reason, ..attention })
+            }
         }
+    }
+
+    fn advice(&self, repo: Uuid, forge: ForgeKind, kind: AttentionKind) -> Option<String> {
+        // The comment has an alert of its own for these, and its next steps come after that alert's.
+        let has_alert =
+            kind == AttentionKind::UnsavedState || self.interruptions.has_unknown_outcome();
+        if has_alert || self.is_writing_a_state() || self.is_planning() {
+            return None;
+        }
+        let mut steps = SummaryComment::bare(self, repo, forge, "").steps();
+        steps.truncate(MAX_STEPS);
+        (!steps.is_empty()).then(|| self.with_command_name(steps.join(" ")))
     }
 
     fn attention_while_live(&self, forge: ForgeKind) -> Vec<Option<Attention>> {
@@ -154,11 +187,14 @@ impl MrRecord {
         let is_done = self.is_done();
         let has_unclaimed = !self.discovery.unclaimed().is_empty();
         vec![
-            self.attention_for(AttentionKind::ApplyFailed, |project| match project.phase {
-                // An interrupted switchover is recovered without a person.
-                Phase::Interrupted { .. } => self.switchovers.switchover_of(project).is_none(),
-                Phase::ApplyFailed { .. } => true,
-                _ => false,
+            // An interrupted switchover is recovered without a person.
+            self.attention_for(AttentionKind::Interrupted, |project| {
+                matches!(project.phase, Phase::Interrupted { .. })
+                    && self.switchovers.switchover_of(project).is_none()
+            }),
+            self.attention_for(AttentionKind::ApplyFailed, MrProject::has_failed_to_apply),
+            self.attention_for(AttentionKind::ApplyCancelled, |it| {
+                it.cancelled_partway().is_some()
             }),
             self.attention_for(AttentionKind::MergedUnapplied, |project| {
                 self.merge.is_halted_after_merge()
@@ -167,7 +203,7 @@ impl MrRecord {
                     && !self.is_planning()
             }),
             self.attention_for(AttentionKind::PlanFailed, |project| {
-                self.has_failed_to_plan(project)
+                self.has_failed_to_plan(project) && self.switchovers.job_of(project).is_none()
             }),
             has_unclaimed.then(|| Attention::new(AttentionKind::PlanFailed, None)),
             self.discovery
@@ -176,7 +212,10 @@ impl MrRecord {
             self.attention_for_blockers(forge),
             self.attention_for(AttentionKind::ReadyToApply, |project| {
                 let awaits_merge = project.awaits_merge() && !self.subject.is_default_branch();
-                is_idle && project.has_usable_plan() && !awaits_merge
+                is_idle && project.has_usable_plan() && !awaits_merge && project.missing.is_none()
+            }),
+            self.common_lack().and_then(|lack| {
+                self.attention_for(lack.attention(), |it| is_idle && it.lack() == Some(lack))
             }),
             self.attention_for(AttentionKind::ReadyToMerge, |project| {
                 (is_done && self.is_applied(project)) || (is_idle && project.awaits_merge())

@@ -3,6 +3,7 @@
 use sluice_model::created::Created;
 use sluice_model::discovery::Problem;
 use sluice_model::forge::ForgeKind;
+use sluice_model::grouping::group_errors;
 use sluice_model::plan::Changes;
 use sluice_model::run::{Failure, StaleReason};
 use sluice_model::text::{count, shorten};
@@ -103,7 +104,11 @@ pub fn failure(failure: &Failure, max_bytes: usize) -> String {
         text = text + &item + "\n";
     }
     if !failure.output.is_empty() {
-        text += &block("", &failure.output, max_bytes.saturating_sub(text.len()).max(200));
+        text += &block(
+            "",
+            &group_errors(&failure.output),
+            max_bytes.saturating_sub(text.len()).max(200),
+        );
     }
     text
 }

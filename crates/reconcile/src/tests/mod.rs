@@ -1,11 +1,14 @@
 //! Merge requests played through without a forge, a database or a worker.
 
+mod agreement;
 mod apply_rules;
+mod bad_days;
 mod command_settings;
 mod dashboard;
 mod destroy;
 mod flows;
 mod invariants;
+mod large_plans;
 mod layouts;
 mod lock_expiry;
 mod merging;
@@ -20,6 +23,7 @@ mod recovery;
 mod replay;
 mod replies;
 mod review;
+mod scanners;
 mod summary_comment;
 mod switchover;
 mod timing;
@@ -35,6 +39,7 @@ use sluice_model::engine::{Engine, Release};
 use sluice_model::forge::*;
 use sluice_model::order::Needs;
 use sluice_model::plan::{Action, Changes, PlanSummary, ResourceChange};
+use sluice_model::progress::ProgressNote;
 use sluice_model::project::{Project, ProjectRef};
 use sluice_model::run::{Applied, Discovered, Outcome, Output, PlanOutput, Planned, RunKind};
 use sluice_model::state::StateKey;
@@ -168,6 +173,8 @@ struct Scenario {
     audit: Vec<AuditedAction>,
     events: Vec<(locks::MrId, InternalEvent)>,
     created: HashMap<Uuid, Vec<Created>>,
+    progress: HashMap<Uuid, Vec<ProgressNote>>,
+    stop_causes: Vec<StopCause>,
     pending: HashMap<String, default_branch::PendingChanges>,
     quick_previews: HashMap<Uuid, sluice_model::quick_preview::QuickPreview>,
     matching_code: Vec<String>,
@@ -246,6 +253,8 @@ impl Scenario {
             messages: Vec::new(),
             events: Vec::new(),
             created: HashMap::new(),
+            progress: HashMap::new(),
+            stop_causes: Vec::new(),
             pending: HashMap::new(),
             quick_previews: HashMap::new(),
             matching_code: Vec::new(),
@@ -375,6 +384,7 @@ impl Scenario {
         });
         self.queue.extend(effects.runs.into_iter().filter(|run| run.task.is_some()));
         self.wake_at = effects.wake_at;
+        self.stop_causes.extend(effects.stop_causes.into_iter().map(|(_, cause)| cause));
         self.messages.extend(effects.messages);
         self.events.extend(effects.events);
         self.saved_states.extend(effects.saved_states);
@@ -482,12 +492,20 @@ impl Scenario {
         self.record.wants_merge(&self.mr().head)
     }
 
+    fn attention(&self) -> Option<attention::Attention> {
+        self.record.attention(self.context.repo, self.context.forge)
+    }
+
     fn comment(&self) -> String {
+        self.rendered(|comment| comment.render())
+    }
+
+    fn rendered<T>(&self, render: impl FnOnce(&SummaryComment) -> T) -> T {
         let shown = crate::comment::runs_to_show(&self.record).into_iter();
         let outcomes =
             shown.filter_map(|run| Some((run, self.outcomes.get(&run)?.clone()))).collect();
         let (record, Context { repo, forge, .. }) = (&self.record, &self.context);
-        SummaryComment {
+        render(&SummaryComment {
             record,
             repo: *repo,
             forge: *forge,
@@ -498,8 +516,8 @@ impl Scenario {
             steps: &HashMap::new(),
             created: &self.created,
             pending: &self.pending,
+            progress: &self.progress,
             quick_previews: &self.quick_previews,
-        }
-        .render()
+        })
     }
 }

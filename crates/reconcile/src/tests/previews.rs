@@ -148,7 +148,7 @@ fn a_preview_is_made_again_for_new_code_and_not_for_less() {
 #[test]
 fn a_draft_gets_a_preview_and_a_plan_once_it_is_ready() {
     let mut scenario = previewed_draft();
-    assert!(scenario.locks().is_empty() && scenario.record.attention(ForgeKind::Github).is_none());
+    assert!(scenario.locks().is_empty() && scenario.attention().is_none());
     assert_eq!(scenario.status("plan"), "Pending: Only previewed, as this is a draft");
     scenario.say("apply");
     assert_has(scenario.last_reply(), "`sluice plan --lock`");

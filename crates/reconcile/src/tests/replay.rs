@@ -56,15 +56,15 @@ const COMMENTS: [&str; 36] = [
     "thaw",
 ];
 
-struct Game {
+pub struct Game {
     rng: Rng,
-    scenario: Scenario,
+    pub scenario: Scenario,
     projects: Vec<FoundProject>,
     is_switchover: bool,
 }
 
 impl Game {
-    fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut one_in = |n: u8| rng.u8(..n) == 0;
         let mut scenario = Scenario::without_snapshot();
@@ -90,7 +90,7 @@ impl Game {
         self.rng.u8(..n) == 0
     }
 
-    fn step(&mut self) {
+    pub fn step(&mut self) {
         let is_busy = !self.scenario.queue.is_empty();
         let which = self.rng.u8(..if is_busy { 120 } else { 30 });
         let (scenario, rng) = (&mut self.scenario, &mut self.rng);

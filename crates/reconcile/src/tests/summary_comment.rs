@@ -48,17 +48,24 @@ fn fleet(
 
 #[test]
 fn two_hundred_projects_each_keep_their_row_and_the_one_that_destroys_its_diff() {
-    let (names, comment) = fleet(200, 30, |name| planned(20, name.ends_with("199").into(), 30));
-    assert!(names.iter().all(|name| comment.contains(&format!("| `{name}` | 📋 Planned | 20 |"))));
-    assert_eq!(comment.matches("[log](").count(), 200);
-    assert!(comment.contains("**4000 to add, 0 to change, 1 to destroy**"));
-    assert!(comment.contains("199` is destroyed") && comment.contains("199</code>: 20 to add"));
+    let (names, comment) =
+        fleet(
+            200,
+            30,
+            |name| {
+                if name.ends_with("199") { planned(0, 1, 30) } else { planned(20, 0, 30) }
+            },
+        );
+    assert!(names.iter().all(|name| comment.contains(&format!("| `{name}` | 📋 Planned |"))));
+    assert_eq!(comment.matches("[plan](").count(), 200);
+    assert!(comment.contains("**3980 to add, 0 to change, 1 to destroy**"));
+    assert!(comment.contains("199` is destroyed") && comment.contains("199</code>: 0 to add"));
 }
 
 #[test]
 fn the_most_projects_with_the_worst_news_still_fit() {
     let (_, comment) = fleet(5000, 300, |name| match name.ends_with('7') {
-        true => failed(&"`".repeat(12_000)),
+        true => failed(&format!("{name}{}", "`".repeat(12_000))),
         false => planned(0, 3, 1),
     });
     assert!(

@@ -43,7 +43,9 @@ impl Transcript {
                     None => format!("the worker of the {} vanishes", self.runs[&run.id]),
                 },
                 Input::Internal(_) => "another part of Sluice reports".to_owned(),
-                Input::Checks { .. } => "the forge reports the approvals".to_owned(),
+                Input::Checks { .. } | Input::Reviews { .. } => {
+                    "the forge reports the approvals".to_owned()
+                }
                 Input::ApiRequest { .. } => "a request comes through the API".to_owned(),
             };
             _ = writeln!(self.text, ">>> {line}");

@@ -146,16 +146,15 @@ impl Store {
         &self,
         owner: &CredentialOwner,
         token: Uuid,
-    ) -> Result<Option<String>> {
-        Ok(sqlx::query_scalar!(
+    ) -> Result<Option<(String, Option<Uuid>)>> {
+        let revoked = sqlx::query!(
             r#"delete from credentials
                where (person_id = $1 or admin_digest = $2) and id = $3 and name is not null
-               returning name as "name!""#,
+               returning name as "name!", repo_id"#,
             owner.person_id(),
             owner.admin_digest(),
             token,
-        )
-        .fetch_optional(&self.pool)
-        .await?)
+        );
+        Ok(revoked.fetch_optional(&self.pool).await?.map(|token| (token.name, token.repo_id)))
     }
 }

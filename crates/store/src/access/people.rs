@@ -116,6 +116,16 @@ impl Store {
 }
 
 impl RoleCheck {
+    /// The forge's ids of the repositories that Sluice knows on the person's forge.
+    pub async fn known_repos(&mut self) -> Result<Vec<ForgeId>> {
+        let ids = sqlx::query_scalar!(
+            "select forge_id from repos where forge = $1 and host = $2",
+            self.host.kind.as_str(),
+            self.host.name,
+        );
+        Ok(ids.fetch_all(&mut *self.tx).await?.into_iter().map(ForgeId::from).collect())
+    }
+
     pub async fn replace_grant(&mut self, grant: Vec<u8>) -> Result<()> {
         self.store.store_grant(&mut self.tx, self.person, grant).await
     }

@@ -35,6 +35,21 @@ pub struct DriftItem {
     pub checked_at: Stamp,
 }
 
+/// Why the last check for drift has left a project out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum DriftSkip {
+    /// A merge request has applied the project or is about to, and is not merged.
+    AppliedUnmerged,
+    NeverApplied,
+    TurnedOff,
+}
+
+pub struct SkippedProject {
+    pub project_id: Uuid,
+    pub why: DriftSkip,
+}
+
 struct DriftRow {
     repo_id: Uuid,
     repo: String,
@@ -118,17 +133,40 @@ impl Store {
         Ok(readable(rows, DriftRow::read))
     }
 
-    pub async fn drift_of(&self, project: Uuid) -> Result<Option<DriftItem>> {
-        let row = sqlx::query_as!(
+    /// The last result of each of the repository's projects that has one.
+    pub async fn drift_in(&self, repo: Uuid) -> Result<Vec<DriftItem>> {
+        let rows = sqlx::query_as!(
             DriftRow,
             r#"select repo_id as "repo_id!", repo as "repo!", project_id as "project_id!",
                    project as "project!", status as "status!: DriftStatus", changes as "changes!: RawJson",
                    run as "run!", since as "since!", checked_at as "checked_at!"
-               from drift_items where project_id = $1"#,
-            project,
+               from drift_items where repo_id = $1"#,
+            repo,
         )
-        .fetch_optional(&self.pool)
+        .fetch_all(&self.pool)
         .await?;
-        row.map(DriftRow::read).transpose()
+        Ok(readable(rows, DriftRow::read))
+    }
+
+    pub async fn skipped_by_drift_check(&self, repo: Uuid) -> Result<Vec<SkippedProject>> {
+        Ok(sqlx::query_as!(
+            SkippedProject,
+            r#"select id as project_id, drift_skip as "why!: DriftSkip" from projects
+               where repo_id = $1 and drift_skip is not null"#,
+            repo,
+        )
+        .fetch_all(&self.pool)
+        .await?)
+    }
+
+    /// The checks of the default branch that wait or run, each with its project. The search for the
+    /// projects has none.
+    pub async fn checks_under_way(&self, repo: Uuid) -> Result<Vec<(Option<String>, Uuid)>> {
+        let rows = sqlx::query!(
+            "select u.project, u.id from runs u join merge_requests m on m.id = u.mr_id
+             where u.repo_id = $1 and u.status in ('queued', 'running') and m.kind = 'default_branch'",
+            repo,
+        );
+        Ok(rows.fetch_all(&self.pool).await?.into_iter().map(|row| (row.project, row.id)).collect())
     }
 }

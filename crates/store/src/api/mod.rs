@@ -9,6 +9,7 @@ mod locks;
 mod overview;
 mod page;
 mod projects;
+mod resources;
 mod runs;
 mod workers;
 
@@ -21,13 +22,14 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use self::audit::{AuditFilter, AuditItem};
-pub use self::drift::{DriftItem, DriftStatus, FailedDiscovery};
+pub use self::drift::{DriftItem, DriftSkip, DriftStatus, FailedDiscovery, SkippedProject};
 pub use self::faults::{FaultItem, FaultTable};
 pub use self::locks::{LockItem, LockOwner, ProjectLock, WaitItem};
 pub use self::overview::{AttentionItem, ProductionQueueItem, RepoItem, SwitchoverItem};
 pub use self::page::{Filter, Page};
 pub use self::projects::{ProjectItem, ReleaseCount, VersionItem};
-pub use self::runs::{Counts, RunFacts, RunFilter, RunItem};
+pub use self::resources::{FoundResources, ResourceItem, ResourceSearch};
+pub use self::runs::{Counts, RelatedRuns, RunFacts, RunFilter, RunItem};
 pub(crate) use self::workers::WORKER_ONLINE_SECONDS;
 pub use self::workers::{PoolItem, WorkerItem};
 use crate::Scope;

@@ -30,7 +30,7 @@ pub struct AttentionItem {
     #[serde(flatten)]
     pub mr: MrItem,
     /// Why the merge request needs attention: `kind`, `projects`, `more_projects`, `run` and,
-    /// if a plan cannot be applied, the `reason`.
+    /// as Markdown, the `reason` or the next steps that the summary comment gives.
     #[schema(value_type = Object)]
     pub concern: Attention,
     pub since: Stamp,
@@ -84,6 +84,31 @@ impl Store {
             let attention = row.attention.document("merge_requests", row.mr.mr_id)?;
             Ok(AttentionItem { mr: row.mr, concern: attention, since: row.since.into() })
         }))
+    }
+
+    /// How many merge requests need attention, and how many projects have a check that is not clean.
+    pub async fn count_needing_attention(&self, visible: &VisibleRepos) -> Result<(i64, i64)> {
+        let row = sqlx::query!(
+            r#"select (select count(*) from merge_requests
+                       where attention_rank is not null and ($1::uuid[] is null or repo_id = any($1))) as "mrs!",
+                   (select count(*) from drift_items
+                    where status <> 'clean' and ($1::uuid[] is null or repo_id = any($1))) as "projects!""#,
+            visible.as_deref(),
+        )
+        .fetch_one(&self.pool)
+        .await?;
+        Ok((row.mrs, row.projects))
+    }
+
+    pub async fn merge_request(&self, repo: Uuid, number: i64) -> Result<Option<MrItem>> {
+        Ok(sqlx::query_scalar!(
+            r#"select to_json(m) as "mr!: MrItem" from merge_request_items m
+               where repo_id = $1 and merge_request = $2"#,
+            repo,
+            number,
+        )
+        .fetch_optional(&self.pool)
+        .await?)
     }
 
     /// Each repository's production queue, sorted by the repository's name.

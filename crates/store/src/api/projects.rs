@@ -51,6 +51,12 @@ pub struct VersionItem {
     pub run_kind: Option<String>,
     pub commit: Option<String>,
     pub merge_request_title: Option<String>,
+    /// Who has imported or restored the version.
+    pub stored_by: Option<String>,
+    /// For a restore, the version that it has stored again.
+    pub restored_from: Option<i32>,
+    /// The reason that was given for a restore.
+    pub reason: Option<String>,
 }
 
 impl Store {
@@ -119,12 +125,12 @@ impl Store {
         .await?)
     }
 
-    /// How many projects are on each release, the most common release first.
+    /// How many of the default branches' projects are on each release, the most common release first.
     pub async fn release_counts(&self, visible: &VisibleRepos) -> Result<Vec<ReleaseCount>> {
         Ok(sqlx::query_as!(
             ReleaseCount,
             r#"select engine, engine_version as version, count(*) as "projects!" from project_items
-               where not is_removed and ($1::uuid[] is null or repo_id = any($1))
+               where on_default_branch and ($1::uuid[] is null or repo_id = any($1))
                group by engine, engine_version order by engine is null, count(*) desc, engine, engine_version"#,
             visible.as_deref(),
         )
@@ -153,7 +159,7 @@ impl Store {
             VersionItem,
             r#"select v.version as "version!", v.serial as "serial!", v.created_at as "created_at!",
                    u.id as "run?", u.kind as "run_kind?", u.commit as "commit?",
-                   m.title as "merge_request_title?"
+                   m.title as "merge_request_title?", v.stored_by, v.restored_from, v.reason
                from state_versions v left join runs u on u.id = v.run_id
                left join merge_requests m on m.id = u.mr_id
                where v.state_id = $1 and ($2::integer is null or v.version < $2)

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::num::NonZeroU16;
 
+use chrono::{NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
 use sluice_model::run::{RunKind, RunStatus};
 use strum::IntoEnumIterator;
@@ -44,8 +45,17 @@ enum_schema!(RunStatusSchema for RunStatus);
 pub struct RunFilter {
     /// The repository, as `owner/name`.
     pub repo: Option<String>,
+    /// A project's whole name.
     pub project: Option<String>,
+    /// Text that the project's name contains, in any case.
+    pub q: Option<String>,
     pub merge_request: Option<i64>,
+    /// The first day, in UTC.
+    #[param(value_type = Option<String>, format = Date)]
+    pub from: Option<NaiveDate>,
+    /// The last day, in UTC.
+    #[param(value_type = Option<String>, format = Date)]
+    pub to: Option<NaiveDate>,
     #[param(value_type = Option<RunKindSchema>, example = "apply")]
     pub kind: Option<RunKind>,
     #[param(value_type = Option<RunStatusSchema>, example = "failed")]
@@ -55,6 +65,16 @@ pub struct RunFilter {
     /// The size of a page: 100 by default, and at most 1,000.
     #[param(value_type = Option<u16>, minimum = 1)]
     pub limit: Option<NonZeroU16>,
+    /// Whether to leave out the searches for projects, except those that have failed.
+    #[serde(skip)]
+    #[param(ignore)]
+    pub hides_discoveries: bool,
+}
+
+/// The lowest id that a run of `day` can have. An id starts with the time at which it was made.
+fn first_id_of(day: NaiveDate) -> Uuid {
+    let milliseconds = day.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
+    Uuid::from_u128((milliseconds.clamp(0, (1 << 48) - 1) as u128) << 80)
 }
 
 /// How many resources a plan adds, changes and destroys.
@@ -81,6 +101,10 @@ pub struct RunItem {
     pub engine_version: Option<String>,
     pub pool: String,
     pub worker: Option<String>,
+    /// The login of whoever asked for the run, or `Sluice`. It is null for a run of an older release.
+    pub asked_by: Option<String>,
+    /// The login of whoever asked the run to stop.
+    pub cancelled_by: Option<String>,
     /// What a waiting run waits for, such as the production queue or the end of a freeze.
     pub waits_for: Option<String>,
     /// Why a postponed run is back in the queue.
@@ -89,6 +113,8 @@ pub struct RunItem {
     pub started_at: Option<Stamp>,
     pub finished_at: Option<Stamp>,
     pub changes: Option<Counts>,
+    /// Whether the run's plan does anything, if only to an output.
+    pub has_changes: Option<bool>,
 }
 
 impl RunItem {
@@ -108,6 +134,8 @@ struct RunRow {
     engine_version: Option<String>,
     pool: String,
     worker: Option<String>,
+    asked_by: Option<String>,
+    cancelled_by: Option<String>,
     delay_reason: Option<String>,
     created_at: Stamp,
     started_at: Option<Stamp>,
@@ -118,6 +146,8 @@ struct RunRow {
 impl RunRow {
     fn read(self) -> Result<RunItem> {
         let status = variant(&self.status, "runs", self.id)?;
+        let changes: Option<serde_json::Map<String, serde_json::Value>> =
+            self.changes.value("runs", self.id)?;
         Ok(RunItem {
             id: self.id,
             mr: self.mr,
@@ -129,12 +159,15 @@ impl RunRow {
             engine_version: self.engine_version,
             pool: self.pool,
             worker: self.worker,
+            asked_by: self.asked_by,
+            cancelled_by: self.cancelled_by,
             waits_for: self.delay_reason.clone().filter(|_| status == RunStatus::Waiting),
             put_off_because: self.delay_reason.filter(|_| status == RunStatus::Queued),
             created_at: self.created_at,
             started_at: self.started_at,
             finished_at: self.finished_at,
             changes: self.changes.value("runs", self.id)?,
+            has_changes: changes.map(|counts| counts.values().any(|count| *count != 0)),
         })
     }
 }
@@ -160,11 +193,25 @@ pub struct RunFacts {
     pub begun_at: Option<Stamp>,
     /// When the run's plan appeared in the merge request.
     pub shown_at: Option<Stamp>,
+    /// Why Sluice has dropped an apply that was accepted, with backticks around code.
+    pub drop_reason: Option<String>,
+}
+
+/// The runs of the same project and merge request that a plan's page links to.
+pub struct RelatedRuns {
+    /// The last plan before it that succeeded.
+    pub previous_plan: Option<Uuid>,
+    /// The latest plan, if that is a later one.
+    pub later_plan: Option<Uuid>,
+    /// The apply that has begun to carry it out.
+    pub apply: Option<Uuid>,
 }
 
 impl Store {
     pub async fn runs(&self, visible: &VisibleRepos, filter: &RunFilter) -> Result<Page<RunItem>> {
         let size = PageSize::new(filter.limit);
+        let after_last_day = filter.to.and_then(|day| day.succ_opt()).map(first_id_of);
+        let before = filter.cursor.into_iter().chain(after_last_day).min();
         let mut tx = self.begin_filtered().await?;
         // A page is the newest runs of each repository, merged, so that each filter has an index.
         // The index has a project's first 200 characters, and only a longer name is compared in
@@ -172,17 +219,23 @@ impl Store {
         // and sorts all of the project's runs.
         let rows = sqlx::query_as!(
             RunRow,
-            r#"select id, project, kind, status, commit, pool, worker, delay_reason,
+            r#"select id, project, kind, status, commit, pool, worker, asked_by, cancelled_by, delay_reason,
                    (select to_json(m) from merge_request_items m where m.mr_id = runs.mr_id) as "mr!: MrItem",
                    release ->> 'engine' as engine, release ->> 'version' as engine_version,
                    created_at, started_at as "started_at: Stamp", finished_at as "finished_at: Stamp",
                    changes as "changes!: RawJson"
                from runs where id = any(array(
                    select u.id from repos r cross join lateral (
+                       select $4::text as name where $9::text is null
+                       union all
+                       select name from projects
+                       where repo_id = r.id and strpos(lower(name), lower($9)) > 0 and ($4 is null or name = $4)
+                   ) p cross join lateral (
                        select id from runs
-                       where repo_id = r.id and ($2::uuid is null or id < $2)
-                         and ($4::text is null
-                             or (left(project, 200) = left($4, 200) and (length($4) < 200 or project = $4)))
+                       where repo_id = r.id and ($2::uuid is null or id < $2) and ($10::uuid is null or id >= $10)
+                         and (not $11 or kind <> 'discover' or status = 'failed')
+                         and (coalesce($4, $9) is null or (left(project, 200) = left(p.name, 200)
+                             and (length(p.name) < 200 or project = p.name)))
                          and ($5::bigint is null
                              or mr_id = (select id from merge_requests where repo_id = r.id and number = $5))
                          and ($6::text is null or kind = $6) and ($7::text is null or status = $7)
@@ -193,13 +246,16 @@ impl Store {
                    order by u.id desc limit $8
                )) order by id desc"#,
             visible.as_deref(),
-            filter.cursor,
+            before,
             filter.repo,
             filter.project,
             filter.merge_request,
             filter.kind.map(RunKind::as_str),
             filter.status.map(RunStatus::as_str),
             size.rows_to_fetch(),
+            filter.q,
+            filter.from.map(first_id_of),
+            filter.hides_discoveries,
         )
         .fetch_all(&mut *tx)
         .await?;
@@ -210,7 +266,7 @@ impl Store {
     pub async fn run(&self, id: Uuid) -> Result<Option<RunFacts>> {
         let row = sqlx::query_as!(
             RunRow,
-            r#"select id, project, kind, status, commit, pool, worker, delay_reason,
+            r#"select id, project, kind, status, commit, pool, worker, asked_by, cancelled_by, delay_reason,
                    (select to_json(m) from merge_request_items m where m.mr_id = runs.mr_id) as "mr!: MrItem",
                    release ->> 'engine' as engine, release ->> 'version' as engine_version,
                    created_at, started_at as "started_at: Stamp", finished_at as "finished_at: Stamp",
@@ -223,7 +279,7 @@ impl Store {
         let Some(row) = row else { return Ok(None) };
         // The log's length is read after the status, so a run that shows as ended has its whole log.
         let facts = sqlx::query!(
-            r#"select plan_run, attempt, log_bytes, step, stop_requested,
+            r#"select plan_run, attempt, log_bytes, step, stop_requested, drop_reason,
                    begun_at as "begun_at: Stamp", shown_at as "shown_at: Stamp",
                    sealed_unredacted is not null as "has_unredacted!",
                    exists (select from switchovers where run_id = u.id) as "has_backup!", (
@@ -247,6 +303,43 @@ impl Store {
             stop_requested: facts.stop_requested,
             begun_at: facts.begun_at,
             shown_at: facts.shown_at,
+            drop_reason: facts.drop_reason,
         }))
+    }
+
+    pub async fn runs_related_to(&self, plan: &RunItem) -> Result<RelatedRuns> {
+        Ok(sqlx::query_as!(
+            RelatedRuns,
+            "with own as (select id, kind, status, plan_run, begun_at from runs where mr_id = $2 and project = $3),
+                 plans as (select id, status from own where kind in ('plan', 'preview'))
+             select (select id from plans where id < $1 and status = 'succeeded' order by id desc limit 1) as previous_plan,
+                 (select id from plans where id > $1 and status not in ('cancelled', 'superseded')
+                  order by id desc limit 1) as later_plan,
+                 (select id from own where plan_run = $1 and begun_at is not null and status <> 'superseded'
+                  limit 1) as apply",
+            plan.id,
+            plan.mr.mr_id,
+            plan.project,
+        )
+        .fetch_one(&self.pool)
+        .await?)
+    }
+
+    /// The last run of a merge request that has begun to write `project`'s state, and has ended badly.
+    pub async fn last_unsuccessful_write(
+        &self,
+        mr: Uuid,
+        project: &str,
+    ) -> Result<Option<RunItem>> {
+        let run = sqlx::query_scalar!(
+            "select id from runs
+             where mr_id = $1 and project = $2 and begun_at is not null
+               and status in ('failed', 'cancelled', 'interrupted')
+             order by id desc limit 1",
+            mr,
+            project,
+        );
+        let Some(run) = run.fetch_optional(&self.pool).await? else { return Ok(None) };
+        Ok(self.run(run).await?.map(|facts| facts.item))
     }
 }

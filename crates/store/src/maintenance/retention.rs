@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::runs::created;
+use crate::runs::progress;
 use crate::{DedupeKey, Result, Store};
 
 const RUNS_AT_ONCE: i64 = 200;
@@ -37,7 +37,7 @@ impl Store {
         .await?;
         for run in runs.iter().filter(|run| run.attempt > 0) {
             self.replace_log(&mut tx, run.id, run.attempt, IN_PLACE_OF_A_LOG).await?;
-            created::delete(&mut tx, run.id).await?;
+            progress::delete(&mut tx, run.id).await?;
         }
         tx.commit().await?;
         Ok(runs.len())

@@ -249,30 +249,32 @@ impl Store {
     }
 }
 
-impl OutgoingMessage {
+impl Store {
     /// Why each of the merge request's postponed runs is back in the queue.
-    pub async fn run_delays(&self) -> Result<HashMap<Uuid, String>> {
+    pub async fn run_delays(&self, mr: Uuid) -> Result<HashMap<Uuid, String>> {
         let rows = sqlx::query!(
             r#"select id, delay_reason as "reason!" from runs
                where mr_id = $1 and status = 'queued' and delay_reason is not null"#,
-            self.mr,
+            mr,
         )
-        .fetch_all(&self.store.pool)
+        .fetch_all(&self.pool)
         .await?;
         Ok(rows.into_iter().map(|row| (row.id, row.reason)).collect())
     }
 
     /// The applies that were queued beside others, and that no worker has taken yet.
-    pub async fn queued_applies(&self) -> Result<HashSet<Uuid>> {
+    pub async fn queued_applies(&self, mr: Uuid) -> Result<HashSet<Uuid>> {
         let runs = sqlx::query_scalar!(
             "select id from runs where mr_id = $1 and status = 'queued' and kind = $2 and priority > $3",
-            self.mr,
+            mr,
             RunKind::Apply.as_str(),
             RunKind::Apply.priority(),
         );
-        Ok(runs.fetch_all(&self.store.pool).await?.into_iter().collect())
+        Ok(runs.fetch_all(&self.pool).await?.into_iter().collect())
     }
+}
 
+impl OutgoingMessage {
     /// Whether the summary comment on the forge may lack something that it should show.
     pub async fn is_comment_behind(&self) -> Result<bool> {
         let plans: Vec<_> = self.record.ready_plans().collect();

@@ -108,6 +108,19 @@ fn freeze_notices(before: &ProductionQueue, after: &ProductionQueue) -> Vec<Noti
     frozen.chain(thawed).collect()
 }
 
+/// The comment of each merge request that has a plan to apply says whether a freeze holds that back.
+async fn wake_ready_merge_requests(tx: &mut Tx, repo: Uuid) -> Result<()> {
+    let mrs = sqlx::query_scalar!(
+        "select id from merge_requests m
+         where repo_id = $1 and is_open and exists (select from locks where mr_id = m.id)",
+        repo,
+    );
+    for mr in mrs.fetch_all(&mut **tx).await? {
+        inbox::post(&mut **tx, mr, &InboxEvent::Internal(InternalEvent::ContextChanged)).await?;
+    }
+    Ok(())
+}
+
 impl Store {
     pub(super) async fn store_production_queue(
         &self,
@@ -130,6 +143,9 @@ impl Store {
         )
         .execute(&mut **tx)
         .await?;
+        if before.freezes != after.freezes {
+            wake_ready_merge_requests(tx, repo).await?;
+        }
         for (mr, notice) in notices(before, after) {
             self.notify(tx, repo, mr, &notice).await?;
         }

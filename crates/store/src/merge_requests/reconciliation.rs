@@ -15,7 +15,7 @@ use super::{locks, outbox, unmerged, working_trees};
 use crate::db::advisory::{AdvisoryLock, lock_shared_tables};
 use crate::db::codec::{document, without_nul};
 use crate::repos::{catalog, pushes, repo_of};
-use crate::runs::{created, plan_files, queue, quick_previews, switchovers, unsaved};
+use crate::runs::{plan_files, queue, quick_previews, switchovers, unsaved};
 use crate::{
     AuditEntry, Baseline, Notice, NoticeKind, ReceivedEvent, RepoRecord, Result, Store, Tx, audit,
     states,
@@ -121,7 +121,6 @@ impl ReconciliationTx {
             working_trees::delete(tx, mr).await?;
         }
         for apply in effects.saved_states {
-            created::delete(tx, apply).await?;
             unsaved::delete(tx, apply).await?;
         }
         if record.has_applied() {
@@ -130,6 +129,7 @@ impl ReconciliationTx {
         locks::store(tx, mr, &baseline.locks, &context.locks).await?;
         queue::enqueue(tx, repo, mr, &effects.runs).await?;
         queue::stop(tx, mr, &effects.runs_to_stop).await?;
+        queue::note_causes(tx, &effects.stop_causes).await?;
         plan_files::keep_only(tx, mr, &record.plans_in_use().collect::<Vec<_>>()).await?;
         quick_previews::keep_only(tx, mr, &record.running_plans().collect::<Vec<_>>()).await?;
         for message in &effects.messages {
@@ -145,7 +145,7 @@ impl ReconciliationTx {
     async fn store_record(&mut self, record: &Arc<MrRecord>, wake_at: Option<Time>) -> Result<()> {
         let subject = &record.subject;
         let mr = subject.merge_request();
-        let attention = record.attention(self.repo.host.kind);
+        let attention = record.attention(self.repo.id, self.repo.host.kind);
         // A commit with no merge request keeps the title, the URL and the author that its row was given.
         let version = sqlx::query_scalar!(
             r#"update merge_requests

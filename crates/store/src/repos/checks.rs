@@ -13,7 +13,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::catalog;
-use crate::api::{Counts, DriftStatus};
+use crate::api::{Counts, DriftSkip, DriftStatus};
 use crate::db::advisory::lock_shared_tables;
 use crate::db::codec::{RawJson, digest, json, unwrap_json};
 use crate::merge_requests::outbox;
@@ -198,22 +198,36 @@ async fn check_for_drift(
 ) -> Result<()> {
     let source = Source { refs: task.refs.clone(), base: base.clone() };
     let mut states = load_facts(tx, repo).await?;
-    let (mut names, mut runs) = (Vec::new(), Vec::new());
+    let (mut names, mut skips, mut runs) = (Vec::new(), Vec::new(), Vec::new());
     for found in &discovery.found {
         let name = found.project.id.name.as_str();
         let facts = states.remove(name).unwrap_or_default();
         if checks::may_have_drifted(found, &facts) {
             runs.push(checks::check(Uuid::now_v7(), found, &source, &facts, false));
+            skips.push(None);
+        } else {
+            skips.push(Some(if facts.is_ahead {
+                DriftSkip::AppliedUnmerged
+            } else {
+                DriftSkip::NeverApplied
+            }));
         }
         names.push(name);
     }
     queue::enqueue(tx, repo, mr, &runs).await?;
     sqlx::query!(
-        "delete from drift d using projects p
-         where p.id = d.project_id and p.repo_id = $1 and p.name not in (select unnest($2::text[]))
-           and d.status <> 'pending'",
+        "with found as (select * from unnest($2::text[], $3::text[]) as f(name, skip)), skips as (
+             select p.id, case when f.name is null then $4 else f.skip end as skip
+             from projects p left join found f using (name) where p.repo_id = $1
+         ), noted as (
+             update projects p set drift_skip = s.skip from skips s
+             where p.id = s.id and p.drift_skip is distinct from s.skip
+         )
+         delete from drift d using skips s where s.id = d.project_id and s.skip = $4 and d.status <> 'pending'",
         repo,
         &names as &[&str],
+        &skips as &[Option<DriftSkip>],
+        DriftSkip::TurnedOff as DriftSkip,
     )
     .execute(&mut **tx)
     .await?;
@@ -319,7 +333,8 @@ async fn store_result(
         DriftResult::Failed => (DriftStatus::Failed, NoticeKind::DriftFailed),
     };
     sqlx::query!(
-        "insert into drift (project_id, run_id, verdict, status, code_digest)
+        "with checked as (update projects set drift_skip = null where id = $1 and drift_skip is not null)
+         insert into drift (project_id, run_id, verdict, status, code_digest)
          values ($1, $2, $3::text::json, $4, $6)
          on conflict (project_id) do update
          set run_id = excluded.run_id, verdict = excluded.verdict, status = excluded.status,

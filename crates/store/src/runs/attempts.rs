@@ -12,7 +12,7 @@ use sluice_reconcile::{Message, MrRecord, Urgency};
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{created, switchovers};
+use super::switchovers;
 use crate::db::codec::{RawJson, digest, json, unwrap_json, without_nul};
 use crate::merge_requests::outbox;
 use crate::repos::repo_of;
@@ -292,14 +292,6 @@ async fn store_effects_on_state(tx: &mut Tx, attempt: &Attempt, outcome: &Outcom
         )
         .execute(&mut **tx)
         .await?;
-    }
-    let state_may_lack_resources = match outcome {
-        Outcome::Interrupted | Outcome::Postponed(_) => true,
-        Outcome::Failed(failure) => failure.unsaved_state.is_some(),
-        _ => false,
-    };
-    if !state_may_lack_resources {
-        created::delete(tx, attempt.run).await?;
     }
     Ok(())
 }

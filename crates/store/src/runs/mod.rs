@@ -1,11 +1,11 @@
 //! Runs: their queue, what a worker may do with the run that it has claimed, and what a run leaves.
 
 pub(crate) mod attempts;
-pub(crate) mod created;
 mod identity;
 mod logs;
 mod outcomes;
 pub(crate) mod plan_files;
+pub(crate) mod progress;
 pub(crate) mod queue;
 pub(crate) mod quick_previews;
 mod reaping;

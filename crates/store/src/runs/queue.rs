@@ -6,15 +6,17 @@ use std::time::Duration;
 use sluice_model::run::{RunKind, RunStatus, Task};
 use sluice_model::secrets::RunSecrets;
 use sluice_model::state::StateKey;
-use sluice_reconcile::{MrRecord, NewRun};
+use sluice_reconcile::{MrRecord, NewRun, StopCause};
 use uuid::Uuid;
 
 use super::kinds_where;
-use crate::db::codec::{RawJson, digest, document, json, new_token};
+use crate::db::codec::{RawJson, digest, document, json, new_token, without_nul};
 use crate::merge_requests::inbox::{self, InboxEvent};
 use crate::repos::repo_of;
 use crate::{Channel, Error, Fault, RepoRecord, Result, Store, Tx};
 
+/// Who has asked for a run that no person has asked for.
+const SLUICE: &str = "Sluice";
 const SET_ASIDE_FOR: Duration = Duration::from_secs(10);
 
 /// Adds `runs`. A run that has no task yet is stored as waiting, and is added again with its task.
@@ -29,10 +31,10 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
         sqlx::query!(
             "insert into runs (id, repo_id, mr_id, project, kind, status, commit, pool, priority, state_id,
                  task, plan_run, release, delay_reason, production_queue_id, stage,
-                 trace, not_before, fair_rank)
+                 trace, asked_by, not_before, fair_rank)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
                  $11::text::json, $12, $13::text::json, $14, $15, $16,
-                 $17, now() + $18 * interval '1 second', greatest(
+                 $17, $19, now() + $18 * interval '1 second', greatest(
                      (select fair_rank + 1 from runs
                       where repo_id = $2 and pool = $8 and priority = $9 and status = 'queued'
                       order by fair_rank desc limit 1),
@@ -65,6 +67,7 @@ pub(crate) async fn enqueue(tx: &mut Tx, repo: Uuid, mr: Uuid, runs: &[NewRun]) 
             run.stage,
             trace,
             run.delay.as_secs_f64(),
+            without_nul(run.asked_by.as_deref().unwrap_or(SLUICE)),
         )
         .execute(&mut **tx)
         .await?;
@@ -122,6 +125,26 @@ pub(crate) async fn stop(tx: &mut Tx, mr: Uuid, stops: &[(Uuid, RunStatus)]) -> 
     Ok(())
 }
 
+/// Stores who has cancelled runs, or why Sluice has dropped them.
+pub(crate) async fn note_causes(tx: &mut Tx, causes: &[(Uuid, StopCause)]) -> Result<()> {
+    for (run, cause) in causes {
+        let (by, reason) = match cause {
+            StopCause::CancelledBy(login) => (Some(without_nul(login)), None),
+            StopCause::Dropped(why) => (None, Some(without_nul(why))),
+        };
+        sqlx::query!(
+            "update runs set cancelled_by = coalesce(cancelled_by, $2), drop_reason = coalesce(drop_reason, $3)
+             where id = $1",
+            run,
+            by,
+            reason,
+        )
+        .execute(&mut **tx)
+        .await?;
+    }
+    Ok(())
+}
+
 pub struct Claimed {
     pub run: Uuid,
     pub token: String,
@@ -148,9 +171,10 @@ struct ClaimedRow {
 
 impl Store {
     /// Cancels a run that no merge request's record waits for.
-    pub async fn cancel_run(&self, mr: Uuid, run: Uuid) -> Result<()> {
+    pub async fn cancel_run(&self, mr: Uuid, run: Uuid, by: &str) -> Result<()> {
         let mut tx = self.pool.begin().await?;
         stop(&mut tx, mr, &[(run, RunStatus::Cancelled)]).await?;
+        note_causes(&mut tx, &[(run, StopCause::CancelledBy(by.to_owned()))]).await?;
         Ok(tx.commit().await?)
     }
 

@@ -99,7 +99,9 @@ impl BuiltinProvider {
             &self.runtime,
         )?;
         let state = StateStore::new(backend, self.encryption.remote(name)).read()?;
-        let state = state.ok_or_else(|| {
+        // OpenTofu stores an empty state on opening these backends, so it always finds one.
+        let is_never_missing = matches!(kind.as_str(), Some("azurerm" | "gcs" | "kubernetes"));
+        let state = state.or_else(|| is_never_missing.then(Default::default)).ok_or_else(|| {
             Diagnostic::error(
                 "Unable to find remote state",
                 "The backend holds no state for this workspace. Apply that project first.",

@@ -21,6 +21,8 @@ use crate::{BlockSettings, LockInfo, Result};
 const HOLDER_ANNOTATION: &str = "app.terraform.io/lock-info";
 const SUFFIX_LABEL: &str = "tfstateSecretSuffix";
 const WORKSPACE_LABEL: &str = "tfstateWorkspace";
+const SPLIT_STATE: &str =
+    "Terraform spreads a large state over several Secrets, and only Terraform works with those";
 /// Asks for a list without the objects' data.
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
@@ -50,6 +52,13 @@ fn holder(lease: &Value) -> Option<LockInfo> {
     let id = lease["spec"]["holderIdentity"].as_str()?.to_owned();
     let info = lease["metadata"]["annotations"][HOLDER_ANNOTATION].as_str().unwrap_or_default();
     Some(LockInfo { id, ..LockInfo::parse(info.as_bytes()) })
+}
+
+fn unpack(secret: &Value) -> BackendResult<Option<Vec<u8>>> {
+    let Some(text) = secret["data"]["tfstate"].as_str() else { return Ok(None) };
+    let mut state = Vec::new();
+    GzDecoder::new(&BASE64_STANDARD.decode(text)?[..]).read_to_end(&mut state)?;
+    Ok(Some(state))
 }
 
 impl KubernetesBackend {
@@ -112,6 +121,16 @@ impl KubernetesBackend {
             .send(request.header("content-type", "application/json"), content.to_string().into())
     }
 
+    /// Replacing or deleting the first Secret of a split state would leave the others behind.
+    fn check_is_whole(&self, secret: &Value) -> BackendResult<()> {
+        let name = format!("{}-part-1", self.secret.name);
+        let part = NamedObject { collection: self.secret.collection.clone(), name };
+        if unpack(secret).is_err() && self.get(&part)?.is_some() {
+            return Err(format!("the state goes on in {}. {SPLIT_STATE}", part.name).into());
+        }
+        Ok(())
+    }
+
     fn remove(&self, object: &NamedObject) -> BackendResult<()> {
         succeeded(self.client.send(Request::delete(object.url()), Vec::new())?).map(drop)
     }
@@ -124,24 +143,17 @@ impl Backend for KubernetesBackend {
 
     fn read(&mut self) -> BackendResult<Option<Vec<u8>>> {
         let secret = self.get(&self.secret)?.unwrap_or_default();
-        let Some(text) = secret["data"]["tfstate"].as_str() else { return Ok(None) };
-        let mut state = Vec::new();
-        GzDecoder::new(&BASE64_STANDARD.decode(text)?[..]).read_to_end(&mut state).map_err(
-            |why| {
-                format!(
-                    "the Secret {} cannot be unpacked: {why}. Terraform spreads a large state over \
-                 several Secrets, and only Terraform reads those",
-                    self.secret.name
-                )
-            },
-        )?;
-        Ok(Some(state))
+        unpack(&secret).map_err(|why| {
+            let name = &self.secret.name;
+            format!("the Secret {name} cannot be unpacked: {why}. {SPLIT_STATE}").into()
+        })
     }
 
     fn write(&mut self, bytes: Vec<u8>, _: Option<&LockInfo>) -> BackendResult<()> {
         let mut packed = GzEncoder::new(Vec::new(), Compression::default());
         packed.write_all(&bytes)?;
         let mut secret = self.get_or_new(&self.secret)?;
+        self.check_is_whole(&secret)?;
         secret["metadata"]["annotations"]["encoding"] = "gzip".into();
         secret["data"]["tfstate"] = BASE64_STANDARD.encode(packed.finish()?).into();
         succeeded(self.store(&self.secret, &secret)?).map(drop)
@@ -191,6 +203,7 @@ impl Backend for KubernetesBackend {
     }
 
     fn delete(&mut self) -> BackendResult<()> {
+        self.check_is_whole(&self.get_or_new(&self.secret)?)?;
         self.remove(&self.secret).map(|()| self.is_deleted = true)
     }
 }

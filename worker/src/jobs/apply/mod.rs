@@ -2,7 +2,9 @@
 
 mod upstream;
 
-use sluice_model::run::{Applied, ApplyTask, CredentialScope, Outcome, Output, StaleReason};
+use sluice_model::run::{
+    Applied, ApplyTask, CredentialScope, Failure, Outcome, Output, StaleReason,
+};
 use sluice_model::unsaved::Outline;
 use sluice_plan::Snapshot;
 use tokio::task::block_in_place;
@@ -17,6 +19,7 @@ use crate::driver::{Driver, STALE_PLAN};
 use crate::error::{JobError, Result};
 use crate::journal::Journal;
 use crate::planning::{first_state, policies};
+use crate::state::resources;
 use crate::state::uploader::StateUploader;
 use crate::workflow;
 use crate::workflow::hooks::{self, HookContext};
@@ -75,22 +78,25 @@ pub async fn run(attempt: &Attempt, task: &ApplyTask) -> Result<Outcome> {
         return Err(JobError::Stale(StaleReason::StateChanged));
     }
     attempt
-        .created
+        .progress
         .start(driver.secrets.masker(), manifest.has_secrets_to_come || task.may_ignore_saved_plan);
     let result = tokio::select! {
         result = apply(&mut driver, &manifest, task.may_ignore_saved_plan) => result,
         () = uploader.follow() => Ok(()),
-        () = attempt.created.stream_to(&attempt.client) => Ok(()),
+        () = attempt.progress.stream_to(&attempt.client) => Ok(()),
     };
     let outcome = result.map_or_else(Outcome::from, |()| Output::Apply(Applied).into());
     journal.record_outcome(&attempt.dir, &outcome);
     let outcome = uploader.upload_final(&attempt.worker, before, outcome).await;
-    if outcome == Outcome::Interrupted
-        || outcome.failure().is_some_and(|failure| failure.unsaved_state.is_some())
-    {
-        attempt.created.flush_to(&attempt.client).await;
-    }
+    attempt.progress.flush_to(&attempt.client).await;
     journal.record_final_outcome(&attempt.dir, &outcome);
+    let is_backend_in_doubt = |it: &Failure| it.unsaved_state.is_some() || it.left_lock();
+    if outcome != Outcome::Interrupted && !outcome.failure().is_some_and(is_backend_in_doubt) {
+        // A cancelled apply has changed the state too.
+        let stop = std::mem::take(&mut driver.stop);
+        resources::report_current(&driver).await;
+        driver.stop = stop;
+    }
     driver.keep_memory(memory).await;
     hooks::run_after(&driver, &[], !outcome.is_applied()).await;
     Ok(outcome)

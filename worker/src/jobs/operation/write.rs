@@ -13,6 +13,7 @@ use crate::checkout::branches::check_branches;
 use crate::error::{Explain, JobError, Result};
 use crate::journal::Journal;
 use crate::state::backup::{back_up, content_digest};
+use crate::state::resources;
 use crate::state::session::StateSession;
 use crate::workflow::project_code::ProjectCode;
 
@@ -69,6 +70,9 @@ pub async fn run(attempt: &Attempt, task: &OperationTask) -> Result<Outcome> {
     let outcome =
         written_and_verified.await.map_or_else(Outcome::from, |()| Output::Operate(Applied).into());
     journal.record_outcome(&attempt.dir, &outcome);
+    if outcome.is_applied() {
+        resources::report(&session.driver, &after).await;
+    }
     Ok(outcome)
 }
 

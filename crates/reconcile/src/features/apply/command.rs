@@ -12,6 +12,7 @@ use super::requirements::{UnmetRequirement, unmet_for_project};
 use crate::blockers::Blocker;
 use crate::command::{ApplyOptions, Verb};
 use crate::effects::{Answer, AuditedAction};
+use crate::features::api_request::ACTOR;
 use crate::features::apply_rules::unmet_rules;
 use crate::features::switchover::not_all_ready;
 use crate::input::{Checks, CommandComment};
@@ -36,6 +37,14 @@ impl MrRecord {
     /// What allowed `run`. `None` for a run that needs no permission, such as a recovery.
     pub fn permission(&self, run: Uuid) -> Option<&Permission> {
         self.permissions.0.get(&run)
+    }
+
+    /// Whose command or merge has allowed `run`.
+    pub(crate) fn commander_of(&self, run: Uuid) -> Option<&str> {
+        let command = self.permission(run)?.command.as_ref();
+        let merged_by = self.subject.merge_request().and_then(|mr| mr.merged_by.as_ref());
+        let unnamed = if self.subject.is_default_branch() { self.commander() } else { ACTOR };
+        Some(command.map(|it| &it.author).or(merged_by).map_or(unnamed, |user| &user.login))
     }
 }
 
@@ -251,6 +260,7 @@ impl Reconciler<'_> {
             let requirements = self.context.current_requirements(project);
             let subject = &self.record.subject;
             let mut unmet = unmet_for_project(&requirements, project, subject, checks);
+            project.explain_cost_in(&mut unmet);
             let of_rules = unmet_rules(&self.context.current_apply_rules(project), by, checks);
             unmet.extend(of_rules.into_iter().map(UnmetRequirement::Rule));
             (!unmet.is_empty()).then_some(Blocker::RequirementsNotMet(unmet))

@@ -1,15 +1,27 @@
 //! What the summary comment says before an apply: what it would destroy, and what to type.
 
 use sluice_model::plan::{Action, ResourceChange};
+use sluice_model::progress::Step;
 use sluice_model::text::{count, shorten};
+use uuid::Uuid;
 
 use super::requirements;
-use crate::record::{MrProject, Phase};
+use crate::record::{MrProject, MrRecord, Phase};
 use crate::render::comment::SummaryComment;
-use crate::render::markup::{Level, alert, code, name, name_list, prose};
+use crate::render::markup::{Level, alert, block, code, name, name_list, prose};
 use crate::render::text;
 
 const MAX_LISTED_DELETIONS: usize = 25;
+
+impl MrRecord {
+    /// The applies that failed or were cancelled, whose progress the summary comment shows.
+    pub fn unfinished_applies(&self) -> impl Iterator<Item = Uuid> {
+        self.projects.values().filter_map(|project| match project.phase {
+            Phase::ApplyFailed { run } => Some(run),
+            _ => None,
+        })
+    }
+}
 
 impl SummaryComment<'_> {
     pub(crate) fn how_to_apply(&self) -> Option<String> {
@@ -38,6 +50,9 @@ impl SummaryComment<'_> {
                 text::command("apply", Some(first.name()))
             ),
         };
+        if ready.iter().all(|it| it.missing.is_some()) && !self.what_is_missing().is_empty() {
+            step.replace_range(.."To".len(), "Then, to");
+        }
         if ready.iter().any(|project| project.rules.stage != first.rules.stage) {
             step += " They go from the top, stage by stage, and stop at a failure.";
             // A dependency can put a later stage on top, and then the first stage cannot go alone.
@@ -72,6 +87,21 @@ impl SummaryComment<'_> {
         }
         let body = format!("**This destroys {}.**\n{list}", count(total, "resource"));
         (total > 0).then(|| alert(Level::Caution, &body))
+    }
+
+    /// What an apply that did not succeed had finished. `None` if its engine has reported nothing.
+    pub(crate) fn what_was_done(&self, run: Uuid, room: usize) -> Option<String> {
+        let notes = self.progress.get(&run).filter(|notes| !notes.is_empty())?;
+        let done = notes.iter().filter(|note| note.is_complete && note.step() != Step::Read);
+        let lines =
+            Vec::from_iter(done.map(|it| format!("{} {}", it.step().past_tense(), it.address)));
+        let page = format!("[The run's page]({}/runs/{run}) shows each resource.", self.url);
+        Some(if lines.is_empty() {
+            format!("\nIt had not finished any change. {page}\n")
+        } else {
+            let listed = block("", &lines.join("\n"), room.saturating_sub(300).clamp(200, 4_000));
+            format!("\nIt had finished {}:\n\n{listed}\n{page}\n", count(lines.len(), "change"))
+        })
     }
 
     pub(crate) fn unsaved_plan_alert(&self, projects: &[&MrProject]) -> Option<String> {

@@ -20,6 +20,8 @@ pub(crate) enum UnmetRequirement {
     /// The writers with these logins have requested changes.
     ChangesRequested(Vec<String>),
     NotApproved,
+    /// Why `NotApproved`, which follows it, is asked for.
+    CostNotWithinLimit,
     Draft,
     MergeabilityUnknown,
     NotMergeable(String),
@@ -99,6 +101,9 @@ pub(crate) fn explain(unmet: &[UnmetRequirement], subject: &Subject, forge: Forg
             code(subject.head().short()),
             approve_again_note(forge)
         ),
+        UnmetRequirement::CostNotWithinLimit => {
+            "its cost is over the limit, or is not known.".to_owned()
+        }
         UnmetRequirement::Rule(rule) => rule.explain(subject, forge),
         UnmetRequirement::Denied(why) => format!("{} it.", prose(why)),
         UnmetRequirement::Draft => {
@@ -129,8 +134,10 @@ pub(crate) fn summary(projects: &[&MrProject]) -> String {
         (Requirement::Mergeable, "a mergeable merge request"),
         (Requirement::Undiverged, "a branch that is up to date with its target"),
     ] {
-        let requiring =
-            projects.iter().filter(|project| project.rules.requirements.contains(&requirement));
+        let requiring = projects.iter().filter(|project| {
+            project.rules.requirements.contains(&requirement)
+                || (requirement == Requirement::Approved && project.cost_needs_approval())
+        });
         let names: Vec<_> = requiring.map(|project| project.name()).collect();
         if names.len() == projects.len() {
             text += &format!(" The apply needs {what}.");

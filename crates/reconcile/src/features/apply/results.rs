@@ -1,11 +1,11 @@
 //! What the end of an apply means.
 
-use sluice_model::run::{Applied, Outcome};
+use sluice_model::run::{Applied, Failure, Outcome};
 use uuid::Uuid;
 
 use crate::input::EndedRun;
 use crate::reconciler::Reconciler;
-use crate::record::{Idle, Phase, SavedPlan};
+use crate::record::{Idle, Phase, SavedPlan, SavedPlanKind};
 use crate::render::markup::{self, prose};
 use crate::render::text;
 
@@ -29,6 +29,9 @@ impl Reconciler<'_> {
 
     fn change_ended(&mut self, name: &str, plan: &SavedPlan, run: &EndedRun<Applied>) {
         let outcome = run.outcome.as_ref();
+        if let Some(project) = self.record.projects.get_mut(name) {
+            project.note_end_of_apply(run.id, outcome == Some(&Outcome::Cancelled));
+        }
         let has_touched = run.begun_at.is_some() && !matches!(outcome, Some(Outcome::Stale(_)));
         if has_touched {
             self.note_applied(name, outcome);
@@ -116,6 +119,15 @@ impl Reconciler<'_> {
             Some(Outcome::Cancelled) if run.begun_at.is_none() => {
                 ("was cancelled", Phase::Planned(plan.clone()))
             }
+            // An API request has no comment to answer, and reports the failure as its result.
+            Some(Outcome::Failed(failure))
+                if run.begun_at.is_none()
+                    && plan.kind == SavedPlanKind::Change
+                    && !self.record.api_requests.is_active() =>
+            {
+                self.apply_did_not_start(name, failure);
+                ("did not start", Phase::Planned(plan.clone()))
+            }
             None | Some(Outcome::Interrupted) => {
                 self.apply_was_interrupted(name, plan, run);
                 ("was interrupted", Phase::Interrupted { plan: plan.clone(), run: run.id })
@@ -128,6 +140,20 @@ impl Reconciler<'_> {
         };
         self.accepted.drop_because(format!("the apply of {} {how} before it.", markup::name(name)));
         phase
+    }
+
+    /// A hook, a policy or a fault has stopped the apply before it began, so its plan still holds.
+    fn apply_did_not_start(&mut self, name: &str, failure: &Failure) {
+        let what = format!(
+            "**The apply of {} did not start**, so nothing was changed",
+            markup::name(name)
+        );
+        self.set_latest_line(format!("{what}. Sluice's reply says why."));
+        self.reply(format!(
+            "{what} and its plan is kept.\n\n{}\nOnce that is mended, comment {} again.",
+            text::failure(failure, 4_000),
+            text::command("apply", Some(name))
+        ));
     }
 
     /// Returns the project's next phase.

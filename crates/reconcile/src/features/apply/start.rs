@@ -3,7 +3,7 @@
 use sluice_model::run::{ApplyTask, RunStatus, Task};
 use uuid::Uuid;
 
-use crate::effects::NewRun;
+use crate::effects::{NewRun, StopCause};
 use crate::features::production_queue::queue::QueueEntry;
 use crate::reconciler::Reconciler;
 use crate::record::{MrProject, Phase, SavedPlan, SavedPlanKind};
@@ -134,7 +134,7 @@ impl Reconciler<'_> {
         let still_accepted = self.record.apply_runs();
         let dropped =
             self.accepted.runs.iter().filter(|(run, _)| !still_accepted.contains_key(run));
-        let names: Vec<_> = dropped.map(|(_, name)| name).collect();
+        let (runs, names): (Vec<Uuid>, Vec<_>) = dropped.map(|(run, name)| (*run, name)).unzip();
         // An API request plans and applies again by itself.
         if names.is_empty() || self.record.api_requests.is_active() {
             return;
@@ -155,6 +155,8 @@ impl Reconciler<'_> {
                 "a project that goes before it needs a new plan or a new `apply`.".to_owned()
             }
         };
+        let cause = StopCause::Dropped(self.record.with_command_name(why.clone()));
+        self.effects.stop_causes.extend(runs.into_iter().map(|run| (run, cause.clone())));
         let mut reply =
             format!("**The accepted apply of {} was dropped:** {why}", name_list(names));
         if self.record.may_plan_and_apply() {

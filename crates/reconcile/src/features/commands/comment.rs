@@ -2,6 +2,7 @@
 
 use sluice_model::forge::Role;
 use sluice_model::project::Selector;
+use sluice_model::text::shorten;
 
 use crate::command::{self, Access, Command, Request, Verb};
 use crate::effects::{Announcement, AuditedAction, Message};
@@ -16,7 +17,10 @@ impl Reconciler<'_> {
         self.record.replies.command_written_at(comment.written_at);
         let request = match &comment.parsed {
             Ok(request) => request,
-            Err(hint) => return self.reply_to_command(comment, nothing_was_run(hint)),
+            Err(hint) => {
+                self.reply_to_command(comment, nothing_was_run(hint));
+                return;
+            }
         };
         let verb = request.command.verb();
         // These two commands change nothing, so their answer is a reply and is not audited.
@@ -29,9 +33,18 @@ impl Reconciler<'_> {
             self.carry_out(comment, request)
         });
         match answer {
-            Ok(reply) if only_informs => self.reply_to_command(comment, reply),
+            Ok(reply) if only_informs => _ = self.reply_to_command(comment, reply),
             Ok(result) => self.report_done(comment, &request.command, result),
-            Err(why) => self.reply_to_command(comment, text::refusal(verb.as_str(), &why)),
+            Err(why) => self.refuse(comment, verb, &why),
+        }
+    }
+
+    /// A repeat that gets no reply is not audited either, so that a flood cannot bury the log.
+    fn refuse(&mut self, comment: &CommandComment, verb: Verb, why: &str) {
+        if self.reply_to_command(comment, text::refusal(verb.as_str(), why)) {
+            let detail =
+                format!("{}: {}", code(verb.as_str()), shorten(&why.replace('\n', " "), 500));
+            self.effects.audit.push(AuditedAction::new(&comment.author.login, "refused", detail));
         }
     }
 

@@ -56,7 +56,8 @@ impl SummaryComment<'_> {
         let (record, rules) = (self.record, &project.rules);
         let reasons = project.notices().map(|(it, _)| it.reason(project, record, self.forge));
         let mut notes = Vec::from_iter(reasons.map(|reason| advise(project, reason)));
-        let needs_one = rules.requirements.contains(&Requirement::Approved);
+        let needs_one =
+            rules.requirements.contains(&Requirement::Approved) || project.cost_needs_approval();
         let in_a_merge_request = format!(
             "discard this plan, open a merge request, and comment {} there.",
             text::command("plan", Some(project.name()))

@@ -46,6 +46,8 @@ pub(crate) struct PlanRequest {
     pub except: Vec<Selector>,
     /// Whether the request reaches only projects that the merge request changes, whatever its selector.
     pub only_affected: bool,
+    /// The login of whoever asked.
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -164,6 +164,9 @@ fn new_project(found: &FoundProject) -> MrProject {
         missing_outputs: None,
         cross_check: None,
         preview: None,
+        asked_by: None,
+        cancelled: None,
+        missing: None,
     }
 }
 
@@ -186,6 +189,7 @@ fn with_progress_of(old: MrProject, new: MrProject) -> MrProject {
 fn plan_as_requested(project: &mut MrProject, request: &PlanRequest) {
     project.phase = Phase::PENDING;
     project.args.clone_from(&request.args);
+    project.asked_by.clone_from(&request.by);
     project.preview = None;
     project.stale_reason = None;
     project.is_replanned = false;

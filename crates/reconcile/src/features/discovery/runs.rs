@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sluice_model::discovery::{Discovery, DiscoveryRequest};
+use sluice_model::discovery::{Discovery, DiscoveryRequest, ListedProject, Problem};
 use sluice_model::forge::Sha;
 use sluice_model::operation::Operation;
-use sluice_model::project::{ProjectRef, Selector};
+use sluice_model::project::{DEFAULT_WORKSPACE, ProjectRef, Selector};
 use sluice_model::run::{DiscoverTask, Discovered, Outcome, Refs, RunStatus, Source, Task};
+use sluice_model::state::StateKey;
 use uuid::Uuid;
 
 use super::projects::{is_active, is_same_project};
@@ -163,6 +164,9 @@ impl Reconciler<'_> {
             self.record.discovery.result().is_some_and(|result| result.source.base != base);
         let mut warnings = discovery.warnings.clone();
         warnings.extend(self.update_projects(&discovery, &base, &requests, has_target_moved));
+        let dropped =
+            discovery.removed.iter().filter(|old| self.only_names_workspaces(old, &discovery));
+        warnings.extend(dropped.map(default_workspace_note));
         warnings.truncate(MAX_WARNINGS);
         self.note_reviewed_dependents();
         if self.record.count_phases(Phase::is_accepted_or_applying) < applies_before {
@@ -193,8 +197,20 @@ impl Reconciler<'_> {
         self.expire_old_key_checks();
     }
 
+    /// Whether `old` is only gone because the config now names its directory's workspaces. Such a
+    /// default workspace is mostly empty, and Sluice has never applied this one.
+    fn only_names_workspaces(&self, old: &ListedProject, discovery: &Discovery) -> bool {
+        let facts = self.context.facts_of(old.state.as_ref());
+        old.id.workspace == DEFAULT_WORKSPACE
+            && discovery.found.iter().any(|found| found.project.id.dir == old.id.dir)
+            && !old.state.as_ref().is_some_and(StateKey::is_managed)
+            && facts.is_none_or(|facts| facts.release.is_none())
+    }
+
     fn orphaned_projects(&self, discovery: &Discovery) -> Vec<OrphanedProject> {
-        let removed = discovery.removed.iter().map(|old| (&old.id.name, old.state.as_ref()));
+        let removed =
+            discovery.removed.iter().filter(|old| !self.only_names_workspaces(old, discovery));
+        let removed = removed.map(|old| (&old.id.name, old.state.as_ref()));
         // A project that this merge request has added, applied and deleted again is on no branch.
         let is_gone = |AppliedProject { id, state }: &&AppliedProject| {
             !discovery.managed_states.contains(state)
@@ -243,4 +259,11 @@ impl Reconciler<'_> {
         }
         self.record.discovery.request().splice(0..0, requests);
     }
+}
+
+fn default_workspace_note(old: &ListedProject) -> Problem {
+    Problem::new(
+        format!("The workspace `default` of `{}` is no longer planned.", old.id.dir),
+        "Nothing, if it holds no resources. If it does, list it beside the other workspaces.",
+    )
 }

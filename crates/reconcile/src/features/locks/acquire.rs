@@ -7,6 +7,7 @@ use sluice_model::run::{RunKind, StaleReason};
 use sluice_model::state::StateKey;
 
 use super::table::{LockResult, MrId, Peer};
+use crate::effects::NewRun;
 use crate::input::InternalEvent;
 use crate::reconciler::Reconciler;
 use crate::record::{Idle, MrProject, Phase};
@@ -19,9 +20,9 @@ impl Reconciler<'_> {
         let wanted: BTreeMap<_, _> = pending
             .filter_map(|project| Some((project.state.clone()?, project.name().to_owned())))
             .collect();
-        let was_waiting = !std::mem::take(&mut self.record.lock_wait.waiting_for).is_empty();
+        let waited_for = std::mem::take(&mut self.record.lock_wait.waiting_for);
         match self.context.locks.request(self.context.mr, &wanted) {
-            LockResult::Granted if was_waiting && !wanted.is_empty() => {
+            LockResult::Granted if !waited_for.is_empty() && !wanted.is_empty() => {
                 self.record.lock_wait.has_got_lock = true;
                 if self.has_fresh_discovery {
                     return true;
@@ -31,7 +32,7 @@ impl Reconciler<'_> {
                 self.is_urgent = true;
             }
             LockResult::Granted => return true,
-            LockResult::Wait(holders) => self.wait_for_locks(&wanted, &holders),
+            LockResult::Wait(holders) => self.wait_for_locks(&wanted, &holders, &waited_for),
             LockResult::Yielded { .. } => {
                 self.expire_plans_without_lock();
                 return self.take_locks();
@@ -45,19 +46,29 @@ impl Reconciler<'_> {
         &mut self,
         wanted: &BTreeMap<StateKey, String>,
         holders: &BTreeMap<StateKey, MrId>,
+        waited_for: &BTreeMap<String, Peer>,
     ) {
         let peers = &self.context.locks.peers;
         self.record.lock_wait.waiting_for = holders
             .iter()
             .filter_map(|(state, mr)| Some((wanted.get(state)?.clone(), peers.get(mr)?.clone())))
             .collect();
-        let head = self.record.subject.head();
+        let (head, waiting_for) = (self.record.subject.head(), &self.record.lock_wait.waiting_for);
         for project in self.record.projects.values_mut() {
-            if project.phase == Phase::PENDING {
-                let run = self.context.run_ids.take();
-                self.effects.runs.push(project.waiting_run(run, RunKind::Plan, head));
-                project.phase = Phase::Pending { run: Some(run) };
+            let Phase::Pending { run } = project.phase else { continue };
+            if run.is_some() && waiting_for == waited_for {
+                continue;
             }
+            let own = waiting_for.get_key_value(project.name());
+            let waits_for = own.or(waiting_for.first_key_value()).map(|(locked, holder)| {
+                let holder = text::peer(holder, self.context.repo, self.context.forge);
+                format!("the lock of {locked}, which {} holds", holder.replace('`', ""))
+            });
+            let run = run.unwrap_or_else(|| self.context.run_ids.take());
+            self.effects
+                .runs
+                .push(NewRun { waits_for, ..project.waiting_run(run, RunKind::Plan, head) });
+            project.phase = Phase::Pending { run: Some(run) };
         }
     }
 

@@ -6,7 +6,7 @@ use super::Automerge;
 use crate::command::MergeOptions;
 use crate::effects::Message;
 use crate::reconciler::Reconciler;
-use crate::record::{MrRecord, Phase};
+use crate::record::{MrProject, MrRecord, Phase};
 use crate::render::comment::SummaryComment;
 use crate::render::markup::{block, prose};
 
@@ -30,6 +30,7 @@ impl MrRecord {
             && self.may_apply
             && self.is_done()
             && self.any_phase(Phase::is_applied)
+            && !self.any_project(MrProject::is_blocked_by_scanner)
             && self.orphaned().next().is_none()
             && !self.discovery.is_pending()
             && !self.tests.is_testing()

@@ -32,6 +32,13 @@ impl Reconciler<'_> {
         });
         if self.record.any_phase(Phase::is_accepted_or_applying) {
             "accepted, and follows the running apply.".to_owned()
+        } else if self.record.any_project(|it| {
+            self.record.lock_wait.waiting_for().contains_key(it.name())
+                && !selector.matches(it.id())
+        }) {
+            "accepted, but it gets only a preview for now. A merge request takes all of its locks at \
+             once, and this one waits for another project's."
+                .to_owned()
         } else {
             "accepted.".to_owned()
         }
@@ -46,7 +53,7 @@ impl Reconciler<'_> {
             }
         }
         self.record.plans.is_head_approved = true;
-        self.record.discovery.request().push(request);
+        self.record.discovery.request().push(PlanRequest { by: self.actor.clone(), ..request });
     }
 
     pub(crate) fn may_plan_unchanged_projects(&self) -> bool {

@@ -126,6 +126,8 @@ impl Reconciler<'_> {
             review_config: ReviewConfig {
                 protection: self.context.current_protection(project),
                 has_policies: !self.context.policy_sets(project).is_empty(),
+                scanners: self.context.scanners(project).cloned(),
+                cost: self.context.rules.cost.clone(),
                 previous: project.previous_plan.filter(|_| !is_partial(&project.args)),
                 providers: facts.map(|facts| facts.providers.clone()).unwrap_or_default(),
             },

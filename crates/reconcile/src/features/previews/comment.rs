@@ -10,7 +10,7 @@ use super::PreviewStatus;
 use super::drafts::DraftProgress;
 use crate::features::switchover;
 use crate::record::MrProject;
-use crate::render::comment::{Fold, SummaryComment};
+use crate::render::comment::{Fold, SharedChanges, SummaryComment};
 use crate::render::markup::{Level, alert, name_list};
 use crate::render::text;
 
@@ -84,7 +84,12 @@ impl SummaryComment<'_> {
         })
     }
 
-    pub(crate) fn preview_fold(&self, project: &MrProject, room: usize) -> Option<Fold> {
+    pub(crate) fn preview_fold(
+        &self,
+        project: &MrProject,
+        shared: &SharedChanges,
+        room: usize,
+    ) -> Option<Fold> {
         let preview = project.preview.as_ref()?;
         let Fold { summary, body } = match &preview.status {
             PreviewStatus::Running | PreviewStatus::LacksOutputs => return None,
@@ -93,7 +98,7 @@ impl SummaryComment<'_> {
             }
             PreviewStatus::Planned(plan) => {
                 let planned = self.planned(preview.run)?;
-                let body = self.plan_diff(project, planned, room);
+                let body = self.plan_diff(project, planned, shared, room)?;
                 Fold { summary: text::changes(&plan.changes), body }
             }
             PreviewStatus::DryRun => match self.output_of(preview.run)? {

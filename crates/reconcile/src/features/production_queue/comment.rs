@@ -4,7 +4,7 @@ use sluice_model::forge::ForgeKind;
 use sluice_model::time::in_utc;
 use uuid::Uuid;
 
-use super::queue::{Freeze, Hold, QueueEntry, QueueWait};
+use super::queue::{Freeze, Hold, ProductionQueue, QueueEntry, QueueWait};
 use crate::render::comment::SummaryComment;
 use crate::render::markup::{Level, alert, code, name, name_list};
 
@@ -21,6 +21,18 @@ impl Freeze {
             .map_or("this repository".to_owned(), |stage| format!("the stage {}", name(stage)));
         let until = self.until.map(|time| format!(" until {}", in_utc(time))).unwrap_or_default();
         format!("Applies in {place} are frozen by {by}{until}{reason}.")
+    }
+}
+
+impl ProductionQueue {
+    /// The freezes and the stops that hold applies back, as sentences of Markdown.
+    pub fn what_holds(&self) -> Option<String> {
+        let stopped = (!self.stopped_by.is_empty()).then(|| {
+            let projects = name_list(self.stopped_by.iter().map(|stop| &stop.project));
+            format!("The production queue is stopped by {projects}.")
+        });
+        let all = Vec::from_iter(self.freezes.iter().map(Freeze::describe).chain(stopped));
+        (!all.is_empty()).then(|| all.join(" "))
     }
 }
 

@@ -96,13 +96,13 @@ impl Reconciler<'_> {
     pub(crate) fn thaw(&mut self, stage: Option<&str>) -> Answer {
         let queue = &mut self.context.production_queue;
         let has_thawed = queue.thaw(stage);
-        let left = Vec::from_iter(queue.freezes.iter().map(Freeze::describe)).join(" ");
+        let left = queue.what_holds().unwrap_or_default();
         match (has_thawed, stage) {
             (true, _) if left.is_empty() => {
                 Ok("applies may start again, and those that were waiting go on.".to_owned())
             }
             (true, _) => Ok(format!("that freeze has ended. {left}")),
-            (false, Some(stage)) if !left.is_empty() => {
+            (false, Some(stage)) if !queue.freezes.is_empty() => {
                 Err(format!("The stage {} has no freeze of its own. {left}", name(stage)))
             }
             (false, _) => Err("Applies are not frozen.".to_owned()),

@@ -123,7 +123,12 @@ impl Reconciler<'_> {
 
     pub(crate) fn restart_queue(&mut self) -> Answer {
         if self.lift_queue_stops(&Selector::default()) {
-            return Ok("production applies go on.".to_owned());
+            let held = self.context.production_queue.what_holds();
+            return Ok(held.map_or("production applies go on.".to_owned(), |held| {
+                format!(
+                    "this no longer stops the production queue, but applies are still held. {held}"
+                )
+            }));
         }
         Err("Its worker may still be applying. Once that is certainly gone, free the state first."
             .to_owned())

@@ -16,13 +16,14 @@ impl Reconciler<'_> {
     }
 
     /// Replies to a command. In a burst of commands each reply is given once, and a repeat only gets
-    /// a reaction.
-    pub(crate) fn reply_to_command(&mut self, comment: &CommandComment, body: String) {
+    /// a reaction. Returns whether it has replied.
+    pub(crate) fn reply_to_command(&mut self, comment: &CommandComment, body: String) -> bool {
         // After an outage one reconciliation can hold two bursts. It sends their equal replies once.
         let has_replied = self.record.replies.add_to_burst(&body) && self.reply_once(body);
         if !has_replied {
             self.effects.messages.push(Message::Reaction { comment: comment.id.clone() });
         }
+        has_replied
     }
 
     /// Refuses a `plan` that was accepted, and that discovery has since shown to be wrong.

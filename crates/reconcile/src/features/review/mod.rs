@@ -10,10 +10,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use sluice_model::address::Address;
+use sluice_model::cost::Estimate;
 use sluice_model::policy::{PolicyResult, PolicySet};
 use sluice_model::review::{Protection, ProviderVersions, Review};
 
 use self::plan_role::PlanRoleGrant;
+use super::scanners::ScanCheck;
 
 /// The part of a worker's [`Review`] that decisions depend on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,10 @@ pub(crate) struct PlanReview {
     /// Set if the plan gives rights to the role that plans.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan_role: Option<PlanRoleGrant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scans: Option<Vec<ScanCheck>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Estimate>,
 }
 
 /// How a plan has done against one policy set.
@@ -52,8 +58,12 @@ enum PolicyStatus {
 
 impl PlanReview {
     pub fn new(review: Review, sets: &[PolicySet]) -> Self {
+        let scans = review.scans.map(|all| Vec::from_iter(all.iter().map(ScanCheck::new)));
         Self {
-            has_findings: !review.findings.is_empty(),
+            has_findings: !review.findings.is_empty()
+                || scans.iter().flatten().any(ScanCheck::has_news),
+            scans,
+            cost: review.cost.map(|report| report.estimate),
             plan_role: PlanRoleGrant::in_findings(&review.findings),
             providers: review.providers,
             mocked: review.mocked,

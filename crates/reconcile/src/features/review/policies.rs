@@ -9,7 +9,6 @@ use super::PolicyStatus;
 use crate::blockers::Blocker;
 use crate::context::Context;
 use crate::effects::Answer;
-use crate::features::api_request::ACTOR;
 use crate::input::CommandComment;
 use crate::reconciler::Reconciler;
 use crate::record::{MrProject, MrRecord, Phase};
@@ -120,12 +119,6 @@ impl MrRecord {
         let merged = project.on_default_branch.as_ref().map(|old| old.project.id.clone());
         let id = owner.or(merged).unwrap_or_else(|| project.id().with_default_name());
         let permission = self.permission(run);
-        let commander = permission.map(|permission| {
-            let merged_by = self.subject.merge_request().and_then(|mr| mr.merged_by.as_ref());
-            let by = permission.command.as_ref().map(|it| &it.author).or(merged_by);
-            let unnamed = if self.subject.is_default_branch() { self.commander() } else { ACTOR };
-            by.map_or(unnamed, |user| &user.login)
-        });
         Some(PolicyContext {
             command: if permission.is_some() { "apply" } else { "plan" }.to_owned(),
             repo: repo.to_owned(),
@@ -137,7 +130,7 @@ impl MrRecord {
             stage: project.rules.stage.as_ref().map(|stage| stage.name.clone()),
             is_production: project.rules.is_production(),
             author: self.author().to_owned(),
-            commander: commander.unwrap_or(self.commander()).to_owned(),
+            commander: self.commander_of(run).unwrap_or(self.commander()).to_owned(),
             approvers: approvers.iter().map(|user| user.login.clone()).collect(),
         })
     }

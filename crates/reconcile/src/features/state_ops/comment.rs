@@ -59,7 +59,9 @@ impl SummaryComment<'_> {
         let error = self.failure_of(check.run).map(|failure| text::failure(failure, room));
         let body = format!(
             "**{} could not read the state of {} as it would be stored**, so that stays as it \
-             is.\n\n{}\nSee the {}.",
+             is.\n\n{}\nSee the {}. If it lacks the key, merge the key for it first, in a merge request \
+             of its own. That one may need a lock which this one holds, so comment `sluice unlock` \
+             here now, and `sluice plan` after its merge.",
             name(&check.dependent),
             name(project.name()),
             error.unwrap_or_default(),

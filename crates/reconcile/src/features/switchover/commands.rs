@@ -108,8 +108,8 @@ impl Reconciler<'_> {
                 record.projects.values().find_map(|project| record.engine_change_of(project));
             let spec = change.map_or("ENGINE@VERSION".to_owned(), |change| change.from.spec());
             return Err(format!(
-                "This is merged, so going back is a switchover of its own. Run {}, and open a \
-                 merge request with the result.",
+                "This is merged. To undo a change, revert it in a new merge request. To go back to \
+                 another engine, run {}, and open a merge request with the result.",
                 code(&format!("sluice switch --to {spec}"))
             ));
         }
@@ -123,6 +123,13 @@ impl Reconciler<'_> {
         }
         let (selected, staying): (Vec<&SwitchedState>, Vec<_>) =
             states.values().partition(|switched| selector.matches(switched.project()));
+        if states.is_empty() {
+            return Err(
+                "`rollback` undoes a switch of engine, and this merge request has made none. \
+                To undo an apply, revert the change in the code, push, and apply the new plan."
+                    .to_owned(),
+            );
+        }
         if selected.is_empty() {
             return Err("This merge request has switched none of the selected projects.".to_owned());
         }

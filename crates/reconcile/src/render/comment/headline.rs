@@ -71,13 +71,16 @@ impl SummaryComment<'_> {
 
     fn failure_headline(&self) -> Option<String> {
         let record = self.record;
-        let is_real_failure = |phase: &Phase| matches!(phase, Phase::ApplyFailed { run } if !self.was_cancelled(*run));
         Some(if record.discovery.failed_run().is_some() {
             "❌ Cannot plan".to_owned()
         } else if record.any_phase(|phase| matches!(phase, Phase::Interrupted { .. })) {
             "🛑 An apply was interrupted".to_owned()
         } else if let failed @ 1.. = record.count_phases(Phase::is_partly_applied) {
-            let how = if record.any_phase(is_real_failure) { "failed" } else { "cancelled" };
+            let how = if record.any_project(MrProject::has_failed_to_apply) {
+                "failed"
+            } else {
+                "cancelled"
+            };
             format!("❌ Apply {how} for {}", projects(failed))
         } else if let failed @ 1.. =
             record.count_projects(|project| record.has_failed_to_plan(project))
@@ -107,7 +110,8 @@ impl SummaryComment<'_> {
             } else {
                 "ready to apply"
             };
-            format!("📋 {} {what}", projects(ready))
+            let condition = record.common_lack().map(|lack| format!(" {}", lack.condition()));
+            format!("📋 {} {what}{}", projects(ready), condition.unwrap_or_default())
         } else if record.any_project(|project| record.waits_for_outputs(project)) {
             "⏸️ Waiting for another project's outputs".to_owned()
         } else {

@@ -31,7 +31,7 @@ pub fn runs_to_show(record: &MrRecord) -> Vec<Uuid> {
 }
 
 /// Failures come first and then the plans that destroy something, so that no cut leaves these out.
-fn by_importance(record: &MrRecord) -> Vec<&MrProject> {
+pub(super) fn by_importance(record: &MrRecord) -> Vec<&MrProject> {
     let mut projects: Vec<_> = record.projects.values().collect();
     projects.sort_by_key(|project| match &project.phase {
         _ if project.has_blocker(BlockerKind::DifferenceNotAccepted) => 1,
@@ -50,15 +50,10 @@ impl SummaryComment<'_> {
             limit -= ROOM_FOR_COMMAND_NAME;
         }
         let projects = by_importance(self.record);
-        let mut text = format!("{MARKER}\n### {}\n\n{}\n\n", self.headline(), self.totals());
-        text += &self.recovery_alerts(limit / 6);
-        text.extend(self.preview_alert());
-        text.extend(self.quick_preview_alert());
-        text.extend(self.undoing_alert(&projects));
-        text.extend(self.unlocked_change_alert());
-        text.extend(self.not_own_alert(&projects));
-        text += &self.findings(&projects, limit / 4);
-        text += &self.alerts(&projects, limit / 5);
+        let link =
+            self.page_url().map(|url| format!(" · [open in Sluice]({url})")).unwrap_or_default();
+        let mut text = format!("{MARKER}\n### {}\n\n{}{link}\n\n", self.headline(), self.totals());
+        text += &self.above_the_table(&projects, limit);
 
         // The table and the details share whatever room is left.
         let (next_steps, footer) = (self.next_steps(), self.footer());
@@ -66,6 +61,20 @@ impl SummaryComment<'_> {
         text += &self.table(&projects, room(&text) * 9 / 10);
         let details = self.details(&projects[..projects.len().min(MAX_DETAILS)], room(&text));
         self.record.with_command_name(text + &next_steps + &details + &footer)
+    }
+
+    /// All the alerts. `limit` is the size of the whole comment.
+    pub(super) fn above_the_table(&self, projects: &[&MrProject], limit: usize) -> String {
+        let mut text = self.recovery_alerts(limit / 6);
+        text.extend(self.preview_alert());
+        text.extend(self.quick_preview_alert());
+        text.extend(self.undoing_alert(projects));
+        text.extend(self.unlocked_change_alert());
+        text.extend(self.not_own_alert(projects));
+        text += &self.findings(projects, limit / 4);
+        text += &self.scan_alerts(projects, limit / 8);
+        text.extend(self.cost_alert(projects, limit / 20));
+        text + &self.alerts(projects, limit / 5)
     }
 
     /// The first of these alerts is shown however long it is.
@@ -85,6 +94,7 @@ impl SummaryComment<'_> {
             .chain(each().filter_map(|project| self.cross_check_alert(project, room / 4)))
             .chain(each().flat_map(|project| self.policy_alerts(project, room / 4)))
             .chain(each().flat_map(|project| self.operation_alerts(project, room / 3)))
+            .chain(self.stage_differences_alert())
             .chain(self.test_alerts(room / 4))
             .chain(self.unsaved_plan_alert(projects))
             .chain(each().filter_map(|project| self.mock_outputs_alert(project)))

@@ -8,6 +8,8 @@ mod details;
 mod headline;
 mod layout;
 mod next;
+mod page;
+mod shared;
 mod table;
 mod update;
 
@@ -16,6 +18,7 @@ use std::sync::LazyLock;
 
 use sluice_model::created::Created;
 use sluice_model::forge::ForgeKind;
+use sluice_model::progress::ProgressNote;
 use sluice_model::quick_preview::QuickPreview;
 use sluice_model::run::{Failure, Outcome, Planned, TaskOutput};
 use sluice_model::switchover::SwitchoverStep;
@@ -23,6 +26,8 @@ use uuid::Uuid;
 
 pub(crate) use self::details::{Fold, diff};
 pub use self::layout::runs_to_show;
+pub use self::page::{MrPage, ProjectRow};
+pub(crate) use self::shared::SharedChanges;
 use crate::features::default_branch::PendingChanges;
 use crate::record::MrRecord;
 
@@ -33,6 +38,11 @@ pub const MARKER: &str = "<!-- sluice:board -->";
 /// Whether Sluice has written a comment of its bot's. Each starts with a marker like [`MARKER`].
 pub fn is_marked(body: &str) -> bool {
     body.trim_start().starts_with("<!-- sluice:")
+}
+
+/// Where the dashboard has a merge request's page, without the first slash.
+pub fn page_path(repo: Uuid, number: impl std::fmt::Display) -> String {
+    format!("repos/{repo}/merge-requests/{number}")
 }
 
 /// All that the comment is rendered from.
@@ -52,6 +62,8 @@ pub struct SummaryComment<'a> {
     pub steps: &'a HashMap<Uuid, SwitchoverStep>,
     /// What each of the [`MrRecord::interrupted_applies`] had created.
     pub created: &'a HashMap<Uuid, Vec<Created>>,
+    /// The notes of each of the [`MrRecord::unfinished_applies`].
+    pub progress: &'a HashMap<Uuid, Vec<ProgressNote>>,
     /// What a plan of the default branch alone would change, by the project's name.
     pub pending: &'a HashMap<String, PendingChanges>,
     /// What each running plan has found so far.
@@ -66,6 +78,7 @@ impl<'a> SummaryComment<'a> {
         static QUEUED: LazyLock<HashSet<Uuid>> = LazyLock::new(HashSet::new);
         static STEPS: LazyLock<HashMap<Uuid, SwitchoverStep>> = LazyLock::new(HashMap::new);
         static CREATED: LazyLock<HashMap<Uuid, Vec<Created>>> = LazyLock::new(HashMap::new);
+        static PROGRESS: LazyLock<HashMap<Uuid, Vec<ProgressNote>>> = LazyLock::new(HashMap::new);
         static PENDING: LazyLock<HashMap<String, PendingChanges>> = LazyLock::new(HashMap::new);
         static PREVIEWS: LazyLock<HashMap<Uuid, QuickPreview>> = LazyLock::new(HashMap::new);
         Self {
@@ -78,6 +91,7 @@ impl<'a> SummaryComment<'a> {
             queued_applies: &QUEUED,
             steps: &STEPS,
             created: &CREATED,
+            progress: &PROGRESS,
             pending: &PENDING,
             quick_previews: &PREVIEWS,
         }
@@ -99,7 +113,8 @@ impl<'a> SummaryComment<'a> {
         self.outcomes.get(&run)?.failure()
     }
 
-    fn was_cancelled(&self, run: Uuid) -> bool {
-        self.outcomes.get(&run) == Some(&Outcome::Cancelled)
+    /// The address of the merge request's page on the dashboard.
+    pub fn page_url(&self) -> Option<String> {
+        Some(format!("{}/{}", self.url, page_path(self.repo, self.record.subject.number()?)))
     }
 }

@@ -23,7 +23,7 @@ impl SummaryComment<'_> {
         text
     }
 
-    fn steps(&self) -> Vec<String> {
+    pub(crate) fn steps(&self) -> Vec<String> {
         let record = self.record;
         if let Some(step) = self.how_the_queue_wait_ends() {
             return vec![step];
@@ -36,6 +36,9 @@ impl SummaryComment<'_> {
         }
         let has_apply = record.any_phase(Phase::is_accepted_or_applying);
         let mut steps = self.how_to_get_plans();
+        if !has_apply {
+            steps.extend(self.what_is_missing());
+        }
         if !has_apply && record.is_switchover() {
             steps.extend(self.how_to_switch());
         } else if !has_apply {
@@ -97,7 +100,10 @@ impl SummaryComment<'_> {
         } else {
             steps.extend(self.how_to_plan_again());
             if !discovery.unclaimed().is_empty() {
-                steps.push("Push the change to the config that is named above.".to_owned());
+                steps.push(
+                    "Push a change to the config, so that a project claims each changed file."
+                        .to_owned(),
+                );
             }
         }
         steps
@@ -124,20 +130,22 @@ impl SummaryComment<'_> {
     /// A step for each reason why projects need a new plan.
     fn how_to_plan_again(&self) -> Vec<String> {
         let record = self.record;
-        let has_failed_apply =
-            |project: &MrProject| matches!(project.phase, Phase::ApplyFailed { .. });
         let mut steps = vec![
-            self.plan_step("push a fix for the error below, or try again with", |project| {
+            self.plan_step("push a fix for the error, or try again with", |project| {
                 record.has_failed_to_plan(project)
             }),
-            self.plan_step("fix the cause below, then check again with", |project| {
-                has_failed_apply(project) && project.engine_change.is_some()
+            self.plan_step("fix the cause, then check again with", |project| {
+                matches!(project.phase, Phase::ApplyFailed { .. }) && project.engine_change.is_some()
             }),
             self.plan_step(
                 "what was done before the failure is in the state. Push a fix, or plan the rest with",
-                |project| has_failed_apply(project) && project.engine_change.is_none(),
+                |project| project.has_failed_to_apply() && project.engine_change.is_none(),
             ),
-            self.plan_step("follow the steps above, which end with", |project| {
+            self.plan_step(
+                "what was done before it was cancelled is in the state. To plan the rest, comment",
+                |project| project.cancelled_partway().is_some() && project.engine_change.is_none(),
+            ),
+            self.plan_step("follow the steps to recover, and import what it was making. Then comment", |project| {
                 matches!(project.phase, Phase::Interrupted { .. })
             }),
         ];

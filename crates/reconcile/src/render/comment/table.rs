@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use sluice_model::plan::Changes;
 use sluice_model::rules::DEFAULT_POOL;
 use sluice_model::text::{count, shorten};
 use uuid::Uuid;
@@ -13,6 +14,7 @@ use crate::render::markup::{cell, code, name, name_list, prose};
 use crate::render::text;
 
 const HEAD: &str = "| Project | Status | Add | Change | Destroy | |\n|:--|:--|--:|--:|--:|:--|\n";
+const HEAD_WITH_COST: &str = "| Project | Status | Add | Change | Destroy | Monthly cost | |\n|:--|:--|--:|--:|--:|--:|:--|\n";
 
 /// With more rows than this, the projects without changes are folded away.
 const SHORT_TABLE: usize = 15;
@@ -42,13 +44,15 @@ impl SummaryComment<'_> {
             return String::new();
         }
         let is_checklist = self.record.is_switchover();
-        let head = if is_checklist { checklist::HEAD } else { HEAD };
+        let with_cost = self.shows_cost();
+        let head = if with_cost { HEAD_WITH_COST } else { HEAD };
+        let head = if is_checklist { checklist::HEAD } else { head };
         let room = room.saturating_sub(head.len() + 60);
         let fitting_rows = |with_links: bool| {
             let mut size = 0;
-            let rows = projects
-                .iter()
-                .map(|project| (project.name(), self.row(project, with_links, is_checklist)));
+            let rows = projects.iter().map(|project| {
+                (project.name(), self.row(project, with_links, is_checklist, with_cost))
+            });
             let fits = |(_, row): &(&str, String)| {
                 size += row.len();
                 size <= room
@@ -70,25 +74,34 @@ impl SummaryComment<'_> {
         text + "\n"
     }
 
-    fn row(&self, project: &MrProject, with_link: bool, is_checklist: bool) -> String {
+    fn row(
+        &self,
+        project: &MrProject,
+        with_link: bool,
+        is_checklist: bool,
+        with_cost: bool,
+    ) -> String {
         let run = self.run_to_link(project).filter(|_| with_link);
-        let link = run.map(|run| self.log_link(run)).unwrap_or_default();
+        let has_plan = project.plan_or_preview().is_some_and(|plan| Some(plan.run) == run);
+        let label = if has_plan { "plan" } else { "log" };
+        let link = run.map(|run| format!("[{label}]({}/runs/{run})", self.url)).unwrap_or_default();
         if is_checklist {
             return self.checklist_row(project).markdown(&link);
         }
-        let changes = project
-            .phase
-            .plan()
-            .or(project.previewed())
-            .map(|plan| plan.changes)
-            .or(self.quick_preview(project).map(|preview| preview.summary.changes))
-            .unwrap_or_default();
+        let changes = self.row_changes(project).unwrap_or_default();
         let number = |n: u32| if n == 0 { String::new() } else { n.to_string() };
         let (add, change) = (number(changes.add), number(changes.change));
         let destroy =
             if changes.destroy == 0 { String::new() } else { format!("**{}**", changes.destroy) };
         let (name, status) = (cell(&name(project.name())), cell(&self.row_status(project)));
-        format!("| {name} | {status} | {add} | {change} | {destroy} | {link} |\n")
+        let cost =
+            if with_cost { format!(" {} |", self.cost_cell(project)) } else { String::new() };
+        format!("| {name} | {status} | {add} | {change} | {destroy} |{cost} {link} |\n")
+    }
+
+    pub(super) fn row_changes(&self, project: &MrProject) -> Option<Changes> {
+        let planned = project.phase.plan().or(project.previewed()).map(|plan| plan.changes);
+        planned.or(self.quick_preview(project).map(|preview| preview.summary.changes))
     }
 
     pub(crate) fn run_to_link(&self, project: &MrProject) -> Option<Uuid> {
@@ -120,6 +133,12 @@ impl SummaryComment<'_> {
                 parts.push(note.to_owned());
             }
         }
+        parts.extend(project.lack().map(|lack| lack.note().to_owned()));
+        let has_new_plan = project.phase.is_planning() || project.phase.is_planned();
+        if has_new_plan && self.record.has_live_change(project) {
+            parts.push("after an earlier apply".to_owned());
+        }
+        parts.extend(project.scan_notes());
         parts.extend(self.destroy_note(project).map(str::to_owned));
         parts.extend(self.test_note(project));
         if !project.args.is_empty() {
@@ -179,10 +198,11 @@ impl SummaryComment<'_> {
             }
             Phase::Applying { run, .. } => running("Applying", run),
             Phase::Applied { .. } => "✅ Applied".to_owned(),
-            Phase::ApplyFailed { run } if self.was_cancelled(*run) => {
-                "❌ Apply cancelled partway".to_owned()
-            }
-            Phase::ApplyFailed { .. } => "❌ Apply failed".to_owned(),
+            Phase::ApplyFailed { .. } => match project.cancelled_partway().map(|it| &it.by) {
+                Some(Some(login)) => format!("❌ Apply cancelled partway by {}", name(login)),
+                Some(None) => "❌ Apply cancelled partway".to_owned(),
+                None => "❌ Apply failed".to_owned(),
+            },
             Phase::Interrupted { .. } => "🛑 Interrupted".to_owned(),
         }
     }

@@ -42,7 +42,7 @@ pub(super) fn plan(record: &MrRecord, context: &Context) -> Status {
     } else if is_unplanned {
         (Pending, "Not planned: a writer can comment \"sluice plan\"".to_owned())
     } else {
-        (Success, what_was_planned(record))
+        (Success, what_was_planned(record) + record.scan_status_note() + record.cost_status_note())
     }
 }
 

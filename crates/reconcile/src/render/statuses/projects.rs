@@ -67,6 +67,7 @@ fn plan(record: &MrRecord, project: &MrProject) -> Status {
     }
     match &project.phase {
         _ if project.preview.is_some() => (Pending, "Only previewed".to_owned()),
+        _ if project.is_blocked_by_scanner() => (Failure, "Blocked by a scanner".to_owned()),
         Phase::Pending { .. } | Phase::Locating { .. } | Phase::Planning { .. } => {
             (Running, "Planning".to_owned())
         }

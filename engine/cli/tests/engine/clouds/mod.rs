@@ -92,4 +92,9 @@ fn read_as_remote_state(workdir: &Workdir, kind: &str, settings: &str) {
     workdir.ours("-chdir=reader apply -auto-approve").ok();
     assert_eq!(workdir.run(Ours, "-chdir=reader output -raw by").ok(), "loser");
     workdir.run(Tofu, "-chdir=reader plan -detailed-exitcode").ok();
+
+    let of_no_state = "\"a\" {\nworkspace = \"unused\"\ndefaults = { by = \"nobody\" }";
+    workdir.write("reader/main.tf", &code.replace("\"a\" {", of_no_state));
+    workdir.ours("-chdir=reader apply -auto-approve").ok();
+    assert_eq!(workdir.run(Ours, "-chdir=reader output -raw by").ok(), "nobody");
 }
