@@ -17,7 +17,8 @@ pub struct MrDetail {
     #[serde(flatten)]
     pub mr: MrItem,
     /// The summary comment's `headline`, `totals`, `alerts` and `next` steps, as Markdown, and its
-    /// `projects`. Each of those has a `name`, `stage`, `status`, `changes`, `run` and `blockers`.
+    /// `projects`. Each of those has a `name`, `stage`, `status`, `changes`, `monthly_cost`, `run`
+    /// and `blockers`. Its `shared_changes` have `projects`, a `summary` and a `diff`.
     #[schema(value_type = Object)]
     pub summary: MrPage,
 }

@@ -18,7 +18,7 @@ impl Context {
 }
 
 impl MrProject {
-    fn estimate(&self) -> Option<&Estimate> {
+    pub(crate) fn estimate(&self) -> Option<&Estimate> {
         self.plan_or_preview()?.review.cost.as_ref()
     }
 

@@ -2,18 +2,21 @@
 //! two cannot disagree.
 
 use serde::Serialize;
+use sluice_model::cost::Estimate;
 use sluice_model::plan::Changes;
+use sluice_model::text::shorten;
 use uuid::Uuid;
 
 use super::SummaryComment;
 use super::layout::by_importance;
+use super::shared::SharedFold;
 use crate::blockers::Blocker;
 use crate::record::{MrProject, Phase};
 
 /// A page has no limit of size, but its alerts should stay readable.
 const ROOM: usize = 256 * 1024;
 
-/// Each text is Markdown.
+/// Each text is Markdown, except those of the shared changes.
 #[derive(Clone, Debug, Serialize)]
 pub struct MrPage {
     pub headline: String,
@@ -22,6 +25,15 @@ pub struct MrPage {
     pub next: String,
     /// In the order in which they are applied.
     pub projects: Vec<ProjectRow>,
+    pub shared_changes: Vec<SharedDiff>,
+}
+
+/// The changes that exactly these projects have.
+#[derive(Clone, Debug, Serialize)]
+pub struct SharedDiff {
+    pub projects: Vec<String>,
+    pub summary: String,
+    pub diff: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -30,6 +42,8 @@ pub struct ProjectRow {
     pub stage: Option<String>,
     pub status: String,
     pub changes: Option<Changes>,
+    /// What the plan adds to the monthly cost, as in `+12.30 USD`.
+    pub monthly_cost: Option<String>,
     /// The run whose page is most useful now.
     pub run: Option<Uuid>,
     /// Why an `apply` would leave the project out, or what keeps it from being planned.
@@ -53,14 +67,22 @@ impl SummaryComment<'_> {
                 stage: project.rules.stage.as_ref().map(|stage| stage.name.clone()),
                 status: self.row_status(project),
                 changes: self.row_changes(project),
+                monthly_cost: project.estimate().and_then(Estimate::amount),
                 run: self.run_to_link(project),
                 blockers: self.reasons(project, goes_after),
             }
         });
+        let projects = by_importance(record);
+        let shared = |fold: &SharedFold| SharedDiff {
+            projects: fold.projects.iter().map(|project| project.name().to_owned()).collect(),
+            summary: fold.summary(),
+            diff: shorten(&fold.diff(), ROOM / 4),
+        };
         MrPage {
+            shared_changes: self.shared_changes(&projects).folds.iter().map(shared).collect(),
             headline: self.headline(),
             totals: self.totals(),
-            alerts: record.with_command_name(self.above_the_table(&by_importance(record), ROOM)),
+            alerts: record.with_command_name(self.above_the_table(&projects, ROOM)),
             next: record.with_command_name(self.next_steps()),
             projects: rows.collect(),
         }

@@ -36,19 +36,22 @@ impl SharedChanges<'_> {
 }
 
 impl SharedFold<'_> {
-    pub fn fold(&self, room: usize) -> Fold {
+    pub fn summary(&self) -> String {
         let state = if self.projects[0].phase.is_applied() { "applied in" } else { "in each of" };
-        let projects = self.projects.len();
         let changes = match self.changes.len() {
             1 => "change".to_owned(),
             many => format!("{many} changes"),
         };
-        // Each project has objects of its own, so the first one's ids would mislead.
-        let diff = grouped_diff(self.changes.iter().copied(), |it| it.effect().diff(&it.address));
-        Fold {
-            summary: format!("the same {changes} {state} these {projects} projects"),
-            body: block("diff", &diff, room),
-        }
+        format!("the same {changes} {state} these {} projects", self.projects.len())
+    }
+
+    /// Each project has objects of its own, so this leaves out the first one's ids.
+    pub fn diff(&self) -> String {
+        grouped_diff(self.changes.iter().copied(), |it| it.effect().diff(&it.address))
+    }
+
+    pub fn fold(&self, room: usize) -> Fold {
+        Fold { summary: self.summary(), body: block("diff", &self.diff(), room) }
     }
 }
 
