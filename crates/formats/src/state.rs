@@ -144,6 +144,7 @@ pub struct LegacyModule<O, L> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct LegacyResource<'a> {
+    provider: Raw<'a>,
     primary: Option<LegacyInstance<'a>>,
     #[serde(deserialize_with = "nullable")]
     deposed: Vec<Option<LegacyInstance<'a>>>,
@@ -166,6 +167,8 @@ pub struct StoredObject<'a> {
     pub kind: &'a str,
     pub is_deposed: bool,
     pub is_tainted: bool,
+    /// The provider configuration's address. Before Terraform 0.13, that is like `provider.aws.eu`.
+    pub provider: Raw<'a>,
     pub attributes: Raw<'a>,
     /// Terraform 0.11 keeps attributes as strings under dotted names, and they stay that way until
     /// a newer engine refreshes them.
@@ -229,6 +232,7 @@ impl StoredResource<'_> {
             kind: &self.kind,
             is_deposed: instance.deposed.as_ref().is_some_and(|key| !key.is_empty()),
             is_tainted: instance.status.as_deref() == Some("tainted"),
+            provider: instance.provider.or(self.provider),
             attributes: instance.attributes,
             flat_attributes: instance.attributes_flat,
             id: None,
@@ -260,6 +264,7 @@ impl<O> LegacyModule<O, LegacyResource<'_>> {
                 kind,
                 is_deposed,
                 is_tainted: instance.tainted,
+                provider: resource.provider,
                 flat_attributes: instance.attributes,
                 id: Some(&instance.id),
                 ..StoredObject::default()

@@ -1,12 +1,13 @@
 //! Whether `pulumi preview --json` shows that Pulumi has the objects, and would keep them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use sluice_model::discovery::Problem;
 use sluice_model::text::count;
 
-use super::{Handover, HandoverObject};
+use super::Handover;
+use super::matching::{Match, match_all};
 use crate::format;
 use crate::summary::shown;
 
@@ -25,7 +26,7 @@ struct Preview {
     steps: Vec<PreviewStep>,
     #[serde(default)]
     diagnostics: Vec<PreviewDiagnostic>,
-    /// Pulumi writes the summary only once the preview has finished.
+    /// A preview that failed may have a summary too, which counts the steps until then.
     change_summary: Option<BTreeMap<String, u64>>,
     #[serde(default)]
     maybe_corrupt: bool,
@@ -33,20 +34,29 @@ struct Preview {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PreviewStep {
+pub(super) struct PreviewStep {
     op: String,
-    urn: String,
-    old_state: Option<PreviewResource>,
+    pub urn: String,
+    pub old_state: Option<PreviewResource>,
     new_state: Option<PreviewResource>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PreviewResource {
-    r#type: String,
-    id: String,
+pub(super) struct PreviewResource {
+    pub r#type: String,
+    pub id: String,
+    pub provider: String,
+    pub external: bool,
     protect: bool,
-    external: bool,
+    outputs: serde_json::Value,
+}
+
+impl PreviewResource {
+    /// An output that is text, and that the preview does not hide.
+    pub fn output(&self, name: &str) -> Option<&str> {
+        self.outputs[name].as_str().filter(|text| !["", "[secret]"].contains(text))
+    }
 }
 
 #[derive(Deserialize)]
@@ -62,46 +72,6 @@ pub struct Adoption {
     pub blockers: Vec<Problem>,
     /// Notes for the user, with backticks around code.
     pub notes: Vec<String>,
-}
-
-/// What Pulumi owns before and after the preview.
-#[derive(Default)]
-struct Owned<'a> {
-    by_id: HashMap<&'a str, Vec<&'a PreviewStep>>,
-    by_name: HashMap<(&'a str, &'a str), &'a PreviewStep>,
-}
-
-impl<'a> Owned<'a> {
-    fn new(steps: &'a [PreviewStep]) -> Self {
-        let mut owned = Self::default();
-        for step in steps {
-            let Some(old) = step.old_state.as_ref().filter(|state| !state.external) else {
-                continue;
-            };
-            owned.by_id.entry(&old.id).or_default().push(step);
-            // A URN is a stack, a project, a type and a name, and only the name may hold `::`.
-            let name = step.urn.splitn(4, "::").nth(3).unwrap_or_default();
-            owned.by_name.insert((&old.r#type, name), step);
-        }
-        owned
-    }
-
-    fn find(&self, object: &'a HandoverObject, is_id_shared: bool) -> Option<&'a PreviewStep> {
-        let with_id =
-            |id: &str| self.by_id.get(id).filter(|_| !id.is_empty()).into_iter().flatten();
-        let id = object.id.as_deref().unwrap_or_default();
-        let Some(import) = &object.import else {
-            // With no type to go by, a bucket would pass for its own policy.
-            return with_id(id).next().filter(|_| !is_id_shared).copied();
-        };
-        let is_of_type = |step: &&&PreviewStep| {
-            step.old_state.as_ref().is_some_and(|state| state.r#type == import.token)
-        };
-        // An object that is imported by its parts may be given a new id.
-        let by_name =
-            || self.by_name.get(&(import.token, &*import.name)).filter(|_| import.id != id);
-        with_id(id).chain(with_id(&import.id)).find(is_of_type).or_else(by_name).copied()
-    }
 }
 
 impl Handover<'_> {
@@ -134,29 +104,38 @@ impl Handover<'_> {
             "Change the Pulumi program until it matches what was imported. Then push a \
              new preview.",
         );
-        let owned = Owned::new(&preview.steps);
+        let mut unclear = Vec::new();
         let mut missing = Vec::new();
         let mut unprotected = Vec::new();
         let mut deposed = Vec::new();
-        for object in &self.objects {
-            let is_id_shared = |id: &String| self.objects_with_id.get(id).is_some_and(|n| *n > 1);
+        for (object, found) in self.objects.iter().zip(match_all(&self.objects, &preview.steps)) {
             let address = object.address.clone();
-            match owned.find(object, object.id.as_ref().is_some_and(is_id_shared)) {
+            match found {
                 _ if object.is_deposed => deposed.push(address),
-                Some(step) => {
+                Match::One(step) => {
                     let is_protected = step.new_state.as_ref().is_none_or(|state| state.protect);
                     unprotected
                         .extend((object.holds_data && !is_protected).then(|| address.clone()));
                     adoption.adopted.push(address);
                 }
-                None if object.import.is_some() => missing.push(address),
-                None => {}
+                Match::Unclear => unclear.push(address),
+                Match::Missing if object.import.is_some() => missing.push(address),
+                Match::Missing => {}
             }
         }
         block(
             "Pulumi's preview does not show that it has these:",
             missing,
-            &format!("Import them, run `{PREVIEW_COMMAND}`, and push."),
+            &format!(
+                "Import them, run `{PREVIEW_COMMAND}`, and push. An object with the same id in \
+                 another region or account does not count."
+            ),
+        );
+        block(
+            "Pulumi's preview does not tell these apart from another object with the same id:",
+            unclear,
+            "Import each with the provider that its import file names, and push a new preview. If \
+             two addresses are one object, first remove one with `sluice state rm`.",
         );
         block(
             "These hold data, and the Pulumi program does not protect them:",

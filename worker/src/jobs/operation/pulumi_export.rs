@@ -29,6 +29,7 @@ pub async fn perform(
         format!("These types are in no import file: `{unmapped}`. Import their objects by hand, or they stay in this state.")
     }));
     let Some(preview) = checkout.read(&checkout.in_project(PREVIEW_FILE))? else {
+        result.notes.extend(export.providers_note());
         let commands = [export.commands(), vec![PREVIEW_COMMAND.to_owned()]].concat().join("\n");
         result.blockers.push(Problem::new(
             format!("There is no `{PREVIEW_FILE}` in the project's directory to show that Pulumi has the objects."),
@@ -48,6 +49,7 @@ pub async fn perform(
         result.blockers.push(Problem::new("Pulumi's preview shows none of these objects.", fix));
     }
     if !result.blockers.is_empty() {
+        result.notes.extend(export.providers_note());
         return Ok(EditedCopy { result, state: None });
     }
     let forgotten = edits::forget(session, state, &adoption.adopted).await?;
