@@ -1,4 +1,4 @@
-//! Handing objects to Pulumi. Its CLI cannot be installed, so the previews follow its source.
+//! Handing objects to Pulumi. The previews have the shape that Pulumi 3.277.0 prints.
 
 use super::*;
 
@@ -7,10 +7,26 @@ fn preview(imports: &[Value], op_of_table: &str) -> Edit {
         let [kind, name] = ["type", "name"].map(|key| import[key].as_str().unwrap());
         let (urn, is_table) =
             (format!("urn:pulumi:prod::shop::{kind}::{name}"), kind.contains("dynamodb"));
-        let state = json!({"urn": urn, "custom": true, "type": kind, "id": import["id"], "protect": is_table});
-        json!({"op": if is_table { op_of_table } else { "same" }, "urn": urn, "oldState": state, "newState": state})
+        let mut new = json!({"urn": urn, "custom": true, "type": kind});
+        if is_table {
+            new["protect"] = json!(true);
+        }
+        let mut old = new.clone();
+        old["id"] = import["id"].clone();
+        old["outputs"] = json!({"id": import["id"]});
+        json!({"op": if is_table { op_of_table } else { "same" }, "urn": urn, "oldState": old, "newState": new, "detailedDiff": null})
     };
-    let preview = json!({"steps": Vec::from_iter(imports.iter().map(step)), "changeSummary": {op_of_table: 1}});
+    let urn = "urn:pulumi:prod::shop::pulumi:pulumi:Stack::shop-prod";
+    let state = json!({"urn": urn, "custom": false, "type": "pulumi:pulumi:Stack"});
+    let mut steps = vec![json!({"op": "same", "urn": urn, "oldState": state, "newState": state})];
+    steps.extend(imports.iter().map(step));
+    let mut preview = json!({"steps": steps, "changeSummary": {"same": steps.len()}});
+    if op_of_table != "same" {
+        preview["changeSummary"] = json!({"same": steps.len() - 1, op_of_table: 1});
+        // Pulumi fails a preview that would replace a protected resource, and lists the step.
+        let message = "error: unable to replace resource";
+        preview["diagnostics"] = json!([{"message": message, "severity": "error"}]);
+    }
     write("shop/pulumi-preview.json", preview.to_string())
 }
 

@@ -181,8 +181,13 @@ fn read(bytes: &[u8]) -> Result<Preview, String> {
     if has_failed || preview.maybe_corrupt {
         return Err("Pulumi reports an error in it".to_owned());
     }
-    if preview.change_summary.is_none() {
+    let Some(summary) = &preview.change_summary else {
         return Err("it has no `changeSummary`".to_owned());
+    };
+    // The stack itself is always listed.
+    let listed = preview.steps.iter().filter(|step| step.op == "same").count();
+    if listed <= 1 && summary.get("same").is_some_and(|same| *same > 1) {
+        return Err("it was made without `--show-sames`".to_owned());
     }
     Ok(preview)
 }

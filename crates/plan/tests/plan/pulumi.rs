@@ -133,6 +133,9 @@ fn only_a_whole_preview_that_keeps_every_object_passes() {
     let mut failed = digest(&[table.clone(), topic.clone()]);
     failed["diagnostics"] = json!([{"message": "error: EOF\n", "severity": "error"}]);
     assert_blocked(&state, failed.to_string().as_bytes(), "reports an error");
+    let mut without_sames = digest(std::slice::from_ref(&topic));
+    without_sames["changeSummary"]["same"] = json!(2);
+    assert_blocked(&state, without_sames.to_string().as_bytes(), "without `--show-sames`");
     let mut unprotected = table.clone();
     unprotected["newState"].as_object_mut().unwrap().remove("protect");
     assert_blocked(&state, &preview(&[unprotected, topic]), "does not protect");
