@@ -2,12 +2,9 @@
 
 use anyhow::{Context, ensure};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
-use serde::de::value::{Error, StrDeserializer};
 use sluice_config::ServerConfig;
-use sluice_model::notifications::Route;
+use sluice_model::notifications::{NoticeKind, Route};
 use sluice_server::{Format, SigningKey, Subscriber};
-use sluice_store::NoticeKind;
 
 use super::{secret, web_url};
 
@@ -32,12 +29,8 @@ pub struct NotifyArgs {
     notify_slack_url: Option<SecretString>,
     /// The events to send. plan_failed is also available, but is off by default
     #[arg(long, env = "SLUICE_NOTIFY_EVENTS", value_name = "EVENTS")]
-    #[arg(value_delimiter = ',', value_parser = event, default_value = DEFAULT_EVENTS)]
+    #[arg(value_delimiter = ',', value_parser = NoticeKind::parse, default_value = DEFAULT_EVENTS)]
     notify_events: Vec<NoticeKind>,
-}
-
-fn event(name: &str) -> Result<NoticeKind, Error> {
-    NoticeKind::deserialize(StrDeserializer::new(name.trim()))
 }
 
 /// Each setting comes with its name, for an error. With a `secret`, the events are signed JSON.
@@ -89,19 +82,11 @@ impl NotifyArgs {
         for receiver in config.receivers() {
             let read = || {
                 let secret = receiver.secret_env.as_deref().map(variable).transpose()?;
-                let events = receiver
-                    .events
-                    .as_ref()
-                    .map(|all| all.iter().map(|it| event(it)).collect::<Result<_, _>>());
-                anyhow::Ok((
-                    destination(variable(&receiver.url_env)?, secret)?,
-                    events.transpose()?,
-                ))
+                destination(variable(&receiver.url_env)?, secret)
             };
-            let (destination, events) = read().with_context(|| {
-                format!("the receiver {} in repos.yaml cannot be used", receiver.name)
-            })?;
-            add(&receiver.name, destination, events, receiver.route.clone());
+            let cannot = || format!("the receiver {} in repos.yaml cannot be used", receiver.name);
+            let destination = read().with_context(cannot)?;
+            add(&receiver.name, destination, receiver.events.clone(), receiver.route.clone());
         }
         Ok(subscribers)
     }

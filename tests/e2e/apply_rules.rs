@@ -131,6 +131,8 @@ async fn rule_6_code_owners_come_from_the_default_branch_and_each_team_is_read_o
     let mr = rig.open("change", &edits).await;
     mr.summary("3 projects ready to apply").await;
     mr.approve(ADMIN).await;
+    // The approval makes Sluice read the team too, to keep the comment up to date.
+    rig.settle().await;
     let lists = Arc::new(AtomicUsize::new(0));
     let counter = lists.clone();
     rig.forge.fake().intercept(move |call| {

@@ -1,6 +1,63 @@
-//! Which notifications a receiver gets.
+//! The kinds of notification, and which of them a receiver gets.
 
+use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
+
+use crate::run::{RunKind, RunStatus};
 use crate::text::repo_matches;
+
+/// The names in JSON are those of the payloads and of `SLUICE_NOTIFY_EVENTS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoticeKind {
+    PlanFailed,
+    ApplySucceeded,
+    ApplyFailed,
+    ApplyInterrupted,
+    RolledBack,
+    #[serde(rename = "line_stopped")]
+    ProductionStopped,
+    #[serde(rename = "line_restarted")]
+    ProductionRestarted,
+    Frozen,
+    Thawed,
+    Emergency,
+    Unlocked,
+    ChangesPending,
+    DriftFound,
+    DriftCleared,
+    DriftFailed,
+}
+
+impl NoticeKind {
+    pub fn parse(name: &str) -> Result<Self, Error> {
+        Self::deserialize(StrDeserializer::new(name.trim()))
+    }
+
+    /// The notification that the end of a merge request's run causes, if any.
+    pub fn of_run(kind: RunKind, status: RunStatus) -> Option<Self> {
+        let (on_success, on_failure) = match kind {
+            RunKind::Test => return None,
+            RunKind::Apply => (Some(Self::ApplySucceeded), Some(Self::ApplyFailed)),
+            RunKind::Rollback => (Some(Self::RolledBack), Some(Self::ApplyFailed)),
+            RunKind::Discover | RunKind::Locate | RunKind::Plan | RunKind::CrossCheck => {
+                (None, Some(Self::PlanFailed))
+            }
+            RunKind::Unlock
+            | RunKind::SaveState
+            | RunKind::Recover
+            | RunKind::KeyCheck
+            | RunKind::Preview
+            | RunKind::Drift => (None, None),
+        };
+        match status {
+            RunStatus::Succeeded => on_success,
+            RunStatus::Failed => on_failure,
+            RunStatus::Interrupted => Some(Self::ApplyInterrupted),
+            _ => None,
+        }
+    }
+}
 
 /// An empty list takes everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

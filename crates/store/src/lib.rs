@@ -44,7 +44,7 @@ pub use self::merge_requests::inbox::{DedupeKey, InboxEvent, ReceivedEvent, Webh
 pub use self::merge_requests::outbox::{OutgoingMessage, PostedComment};
 pub use self::merge_requests::pending::{NotFoundStreak, PendingEvents};
 pub use self::merge_requests::reconciliation::ReconciliationTx;
-pub use self::notices::{DueNotice, Notice, NoticeKind};
+pub use self::notices::{DueNotice, Notice};
 pub use self::repos::polls::DuePoll;
 pub use self::repos::pushes::PendingPush;
 pub use self::repos::{ForgeHost, RepoRecord};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sluice_documents::{Document, Kind};
 use sluice_model::Time;
-use sluice_model::run::{RunKind, RunStatus};
+use sluice_model::notifications::NoticeKind;
 use sqlx::types::Json;
 use uuid::Uuid;
 
@@ -16,55 +16,6 @@ use crate::db::codec::{RawJson, digest, document, unwrap_json, variant};
 use crate::{Channel, Fault, Result, Store, Tx};
 
 const SET_ASIDE_FOR: Duration = Duration::from_secs(30);
-
-/// The names in JSON are those of the payloads and of `SLUICE_NOTIFY_EVENTS`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NoticeKind {
-    PlanFailed,
-    ApplySucceeded,
-    ApplyFailed,
-    ApplyInterrupted,
-    RolledBack,
-    #[serde(rename = "line_stopped")]
-    ProductionStopped,
-    #[serde(rename = "line_restarted")]
-    ProductionRestarted,
-    Frozen,
-    Thawed,
-    Emergency,
-    Unlocked,
-    ChangesPending,
-    DriftFound,
-    DriftCleared,
-    DriftFailed,
-}
-
-impl NoticeKind {
-    /// The notification that the end of a merge request's run causes, if any.
-    fn of_run(kind: RunKind, status: RunStatus) -> Option<Self> {
-        let (on_success, on_failure) = match kind {
-            RunKind::Test => return None,
-            RunKind::Apply => (Some(Self::ApplySucceeded), Some(Self::ApplyFailed)),
-            RunKind::Rollback => (Some(Self::RolledBack), Some(Self::ApplyFailed)),
-            RunKind::Discover | RunKind::Locate | RunKind::Plan | RunKind::CrossCheck => {
-                (None, Some(Self::PlanFailed))
-            }
-            RunKind::Unlock
-            | RunKind::SaveState
-            | RunKind::Recover
-            | RunKind::KeyCheck
-            | RunKind::Preview
-            | RunKind::Drift => (None, None),
-        };
-        match status {
-            RunStatus::Succeeded => on_success,
-            RunStatus::Failed => on_failure,
-            RunStatus::Interrupted => Some(Self::ApplyInterrupted),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notice {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use axum::http::header;
 use secrecy::{ExposeSecret, SecretString};
-use sluice_model::notifications::Route;
-use sluice_store::{Channel, DueNotice, Fault, NoticeKind, Result};
+use sluice_model::notifications::{NoticeKind, Route};
+use sluice_store::{Channel, DueNotice, Fault, Result};
 
 pub use self::payload::SigningKey;
 use crate::app::App;

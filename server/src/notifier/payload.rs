@@ -4,10 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
+use sluice_model::notifications::NoticeKind;
 use sluice_model::text::shorten;
 use sluice_model::time::in_utc;
+use sluice_store::DueNotice;
 use sluice_store::api::Counts;
-use sluice_store::{DueNotice, NoticeKind};
 use uuid::Uuid;
 
 /// The key that signs a webhook as the Standard Webhooks specification describes.

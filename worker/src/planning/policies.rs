@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use serde::Deserialize;
 use sluice_config::{Entry, Tree};
@@ -13,15 +12,14 @@ use sluice_model::limits::{MB, POLICY_BYTES};
 use sluice_model::policy::{EXTENSIONS, PolicyBundle, PolicyResult};
 use sluice_model::project::{Project, clean_path};
 use sluice_model::text::shorten;
-use sluice_sandbox::{Exit, Limits, Step, Stream};
+use sluice_sandbox::{Exit, Step};
 
+use super::tool;
 use crate::attempt::Attempt;
 use crate::driver::Driver;
 use crate::error::{JobError, Result};
 use crate::workflow;
 
-const TIME: Duration = Duration::from_secs(300);
-const OUTPUT_BYTES: usize = 64 * MB;
 const NO_PLAN: &str = "The plan after this fails, so there is none to check.";
 const NO_CONFTEST: &str = "The worker has no `conftest` in SLUICE_ENGINE_PATH or PATH.";
 const CONTEXT_FILE: &str = "context.json";
@@ -210,18 +208,10 @@ async fn run(
         read: [&worker.settings.run_read[..], &[program.to_owned(), dir.to_owned()]].concat(),
         write: Vec::new(),
         may_reach_metadata: false,
-        limits: Limits {
-            time: TIME,
-            memory_bytes: worker.settings.memory_bytes,
-            grace: Duration::from_secs(1),
-        },
+        limits: tool::limits(driver),
     };
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let mut gather = |stream, bytes: &[u8]| {
-        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-        kept.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES - kept.len())]);
-    };
-    let exit = worker.sandbox.run(&step, &driver.stop, &mut gather).await?.exit;
+    let exit = tool::capture(driver, &worker.sandbox, &step, &mut stdout, &mut stderr).await?;
     let rules = |report: &Report| {
         report.successes + report.failures.len() + report.warnings.len() + report.exceptions.len()
     };
@@ -238,7 +228,7 @@ async fn run(
             Ok(reports)
         }
         (Exit::TimedOut { .. }, _) => {
-            Err(format!("Conftest took over {} seconds.", TIME.as_secs()))
+            Err(format!("Conftest took over {} seconds.", tool::TIME.as_secs()))
         }
         (Exit::OutOfMemory, _) => Err("Conftest ran out of memory.".to_owned()),
         _ => Err(format!("Conftest failed. {}", String::from_utf8_lossy(&stderr).trim())),

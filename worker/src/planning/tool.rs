@@ -1,5 +1,6 @@
-//! Runs a scanner or Infracost in the sandbox, away from the checkout and from the run's variables.
+//! Runs a program that judges a plan in the sandbox, away from the checkout and the run's variables.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::driver::Driver;
 use crate::environment::Variables;
 use crate::error::{JobError, Result};
 
-const TIME: Duration = Duration::from_secs(300);
+pub const TIME: Duration = Duration::from_secs(300);
 pub const OUTPUT_BYTES: usize = 64 * MB;
 /// How much of a failed program's output is shown.
 const ERROR_BYTES: usize = 1_500;
@@ -70,19 +71,10 @@ pub async fn run(
         read: [&worker.settings.run_read[..], &worker.tool_dirs, &own].concat(),
         write: vec![home.to_owned()],
         may_reach_metadata: false,
-        limits: Limits {
-            time: TIME,
-            memory_bytes: worker.settings.memory_bytes,
-            grace: Duration::from_secs(1),
-        },
+        limits: limits(driver),
     };
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let mut gather = |stream, bytes: &[u8]| {
-        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-        kept.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES - kept.len())]);
-    };
-    let ending = sandbox.run(&step, &driver.stop, &mut gather).await;
-    Ok(match ending.map(|ending| ending.exit) {
+    Ok(match capture(driver, sandbox, &step, &mut stdout, &mut stderr).await {
         Ok(Exit::Stopped { .. }) => return Err(JobError::Cancelled),
         Ok(Exit::Code(_)) if stdout.len().max(stderr.len()) == OUTPUT_BYTES => {
             Err(format!("it printed over {} MB.", OUTPUT_BYTES / MB))
@@ -97,6 +89,26 @@ pub async fn run(
             "it did not start: {error}. If it needs other files, name them in SLUICE_RUN_READ."
         )),
     })
+}
+
+pub fn limits(driver: &Driver<'_>) -> Limits {
+    let memory_bytes = driver.attempt.worker.settings.memory_bytes;
+    Limits { time: TIME, memory_bytes, grace: Duration::from_secs(1) }
+}
+
+/// Runs `step`, and keeps up to [`OUTPUT_BYTES`] of each stream.
+pub async fn capture(
+    driver: &Driver<'_>,
+    sandbox: &Sandbox,
+    step: &Step,
+    stdout: &mut Vec<u8>,
+    stderr: &mut Vec<u8>,
+) -> io::Result<Exit> {
+    let mut gather = |stream, bytes: &[u8]| {
+        let kept = if stream == Stream::Stdout { &mut *stdout } else { &mut *stderr };
+        kept.extend_from_slice(&bytes[..bytes.len().min(OUTPUT_BYTES - kept.len())]);
+    };
+    Ok(sandbox.run(step, &driver.stop, &mut gather).await?.exit)
 }
 
 /// Keeps the start and the end of a masked error, since a program's last words often say the most.

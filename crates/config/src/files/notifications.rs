@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use sluice_model::notifications::Route;
+use sluice_model::notifications::{NoticeKind, Route};
 
 use super::yaml::{At, ProblemReport};
 
@@ -27,7 +27,7 @@ pub struct ReceiverEntry {
     /// The stages whose events it gets. Default: all.
     stages: Option<Vec<String>>,
     /// The events that it gets. Default: those of SLUICE_NOTIFY_EVENTS.
-    events: Option<Vec<String>>,
+    events: Option<Vec<At<String>>>,
 }
 
 /// URLs and secrets stay out of the file, which only names their variables.
@@ -36,7 +36,7 @@ pub struct Receiver {
     pub name: String,
     pub url_env: String,
     pub secret_env: Option<String>,
-    pub events: Option<Vec<String>>,
+    pub events: Option<Vec<NoticeKind>>,
     pub route: Route,
 }
 
@@ -57,7 +57,10 @@ pub fn receivers(entries: Vec<ReceiverEntry>, report: &mut ProblemReport) -> Vec
         }
         let excludes_only =
             repos.as_ref().is_some_and(|all| all.iter().all(|it| it.value.starts_with('!')));
-        if excludes_only || [&stages, &events].into_iter().flatten().any(Vec::is_empty) {
+        if excludes_only
+            || stages.as_ref().is_some_and(Vec::is_empty)
+            || events.as_ref().is_some_and(Vec::is_empty)
+        {
             let fix = "Name what it should get, or leave the key out for all.";
             report.add(name.line, format!("the receiver {:?} would get nothing", name.value), fix);
         }
@@ -74,6 +77,11 @@ pub fn receivers(entries: Vec<ReceiverEntry>, report: &mut ProblemReport) -> Vec
             }
         }
         let repos = repos.into_iter().flatten().map(|pattern| pattern.value).collect();
+        let event = |At { value, line }: At<String>| {
+            let refuse = |why| report.add(line, format!("this is no event: {why}"), "Correct it.");
+            NoticeKind::parse(&value).map_err(refuse).ok()
+        };
+        let events = events.map(|names| names.into_iter().filter_map(event).collect());
         Receiver {
             name: name.value,
             url_env: url_env.value,

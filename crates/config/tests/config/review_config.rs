@@ -173,6 +173,7 @@ fn a_scanner_or_a_receiver_that_could_not_work_is_refused() {
             "notifications: [{name: a, url_env: URL, repos: [acme/infra]}]",
             "can match no repository",
         ),
+        ("notifications: [{name: a, url_env: URL, events: [apply_faild]}]", "is no event"),
         ("notifications: [{name: a, url_env: URL, stages: []}]", "would get nothing"),
     ] {
         let problems = parse(&[], yaml).err().unwrap_or_else(|| panic!("{yaml}"));

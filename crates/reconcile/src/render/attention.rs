@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::record::{MrProject, MrRecord, Phase, Subject};
 use crate::render::comment::SummaryComment;
+use crate::render::markup::name_list;
 
 const NAMED_PROJECTS: usize = 5;
 const MAX_STEPS: usize = 2;
@@ -113,6 +114,12 @@ impl Document for Attention {
 }
 
 impl Attention {
+    /// Whether the reason starts with the projects, as most of the comment's next steps do.
+    pub fn reason_names_projects(&self) -> bool {
+        let names = name_list(&self.projects) + ":";
+        self.reason.as_ref().is_some_and(|reason| reason.starts_with(&names))
+    }
+
     fn new(kind: AttentionKind, run: Option<Uuid>) -> Self {
         Self { kind, projects: Vec::new(), more_projects: 0, run, reason: None }
     }

@@ -85,7 +85,7 @@ impl Store {
                    r.changed_by as "changed_by!", i.read_at as "read_at!"
                from hits h join resources r on r.id = h.resource_id join indexed_states i using (state_id)
                    join projects p on p.id = i.project_id and p.repo_id = h.repo_id
-               order by h.term, h.resource_id"#,
+               order by h.term, h.path, p.name, r.address"#,
             visible.as_deref(),
             search.repo,
             start,

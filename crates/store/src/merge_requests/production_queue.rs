@@ -1,5 +1,6 @@
 //! Reading and writing a repository's production queue, which is done with the shared tables locked.
 
+use sluice_model::notifications::NoticeKind;
 use sluice_model::time::in_utc;
 use sluice_reconcile::InternalEvent;
 use sluice_reconcile::production_queue::{Freeze, ProductionQueue, SharedQueue};
@@ -8,7 +9,7 @@ use uuid::Uuid;
 use super::inbox::{self, InboxEvent};
 use crate::db::advisory::lock_shared_tables;
 use crate::db::codec::{RawJson, document};
-use crate::{AuditEntry, Error, Notice, NoticeKind, Result, Store, Tx, audit};
+use crate::{AuditEntry, Error, Notice, Result, Store, Tx, audit};
 
 async fn load_document(tx: &mut Tx, repo: Uuid) -> Result<Option<RawJson>> {
     Ok(sqlx::query_scalar!(

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use sluice_model::Time;
+use sluice_model::notifications::NoticeKind;
 use sluice_model::run::Discovered;
 use sluice_reconcile::{Announcement, AuditedAction, Context, Effects, EndedRun, Input, MrRecord};
 use tokio::sync::OwnedSemaphorePermit;
@@ -17,8 +18,7 @@ use crate::db::codec::{document, without_nul};
 use crate::repos::{catalog, pushes, repo_of};
 use crate::runs::{plan_files, queue, quick_previews, switchovers, unsaved};
 use crate::{
-    AuditEntry, Baseline, Notice, NoticeKind, ReceivedEvent, RepoRecord, Result, Store, Tx, audit,
-    states,
+    AuditEntry, Baseline, Notice, ReceivedEvent, RepoRecord, Result, Store, Tx, audit, states,
 };
 
 /// A transaction in which nobody else changes this merge request's record. No forge is called

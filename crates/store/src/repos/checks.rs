@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use sluice_model::discovery::FoundProject;
 use sluice_model::engine::Release;
+use sluice_model::notifications::NoticeKind;
 use sluice_model::run::{DiscoverTask, Discovered, DriftTask, Outcome, Output, Source, Task};
 use sluice_model::state::StateKey;
 use sluice_reconcile::default_branch::PendingChanges;
@@ -18,7 +19,7 @@ use crate::db::advisory::lock_shared_tables;
 use crate::db::codec::{RawJson, digest, json, unwrap_json};
 use crate::merge_requests::outbox;
 use crate::runs::queue;
-use crate::{Notice, NoticeKind, Result, Store, Tx, states};
+use crate::{Notice, Result, Store, Tx, states};
 
 impl Store {
     /// Handles the end of a run of the default branch: a discovery, or a project's check.
@@ -300,6 +301,7 @@ async fn store_result(
         r#"select p.id as project_id, s.key as "key?", d.verdict as "verdict?: Json<DriftResult>",
                exists (select from drift_items where project_id = p.id and status = 'pending') as "is_pending!",
                coalesce(d.status = 'drifted' and d.code_digest = $4, false) as "had_drifted!",
+               coalesce(s.matching_code <> '{}' and $4 <> all(s.matching_code), false) as "has_new_code!",
                (select id from locks where state_id = p.state_id and (applied or busy)) as lock_ahead,
                exists (
                    select from runs
@@ -322,10 +324,12 @@ async fn store_result(
         return Ok(None);
     }
     let has_changed = verdict.differs_from(unwrap_json(before.verdict).as_ref());
+    // A check for drift can overtake the check that follows a push.
+    let follows_change = task.follows_change || before.has_new_code;
     let (status, event) = match verdict {
         DriftResult::Clean => (DriftStatus::Clean, NoticeKind::DriftCleared),
         DriftResult::Drifted { .. }
-            if (task.follows_change && !before.had_drifted) || before.is_pending =>
+            if (follows_change && !before.had_drifted) || before.is_pending =>
         {
             (DriftStatus::Pending, NoticeKind::ChangesPending)
         }
