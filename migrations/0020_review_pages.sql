@@ -10,7 +10,9 @@ alter table projects add drift_skip text;
 -- An apply or a restore may have ended the drift, so a result from before either is left out.
 create or replace view drift_items as
 select p.id as project_id, p.repo_id, r.path as repo, p.name as project, d.run_id as run,
-    d.status, u.changes, d.since, u.finished_at as checked_at
+    d.status, u.changes, d.since, u.finished_at as checked_at,
+    (select w.id from runs w where w.id = s.writer and w.kind = 'apply'
+        and w.status in ('failed', 'cancelled', 'interrupted')) as unfinished_apply
 from drift d join projects p on p.id = d.project_id join repos r on r.id = p.repo_id
     join runs u on u.id = d.run_id left join states s on s.id = p.state_id
 where p.on_default_branch

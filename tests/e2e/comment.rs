@@ -70,7 +70,7 @@ async fn a_huge_plan_is_cut_to_fit_and_keeps_its_summary(flavor: Flavor) {
     let code = r#"
         resource "terraform_data" "big" {
           count = 400
-          input = { for n in range(10) : "key${n}" => join("", [for _ in range(60) : "héllo→"]) }
+          input = { for n in range(10) : "key${n}-${count.index}" => join("", [for _ in range(60) : "héllo→"]) }
         }"#;
     let summary =
         rig.open("big", &[write("app/main.tf", code)]).await.summary("ready to apply").await;

@@ -36,12 +36,12 @@ async fn rule_6_a_hook_knows_the_project_as_the_default_branch_has_it() {
 
     let mr = rig.open("unnamed", &[write("prod/db/main.tf", counted("db"))]).await;
     mr.summary("ready to apply").await;
-    assert_has(&mr.command("apply").await, &["failed with the exit code 1"]);
+    assert_has(&mr.answer(WRITER, "apply").await, &["failed with the exit code 1"]);
     assert_eq!(occasions(&rig), ["before plan", "after plan", "before apply"]);
 
     mr.push(&[write("sluice.yaml", "projects: [{dir: prod/db, name: other, stage: dev}]")]).await;
     mr.summary("ready to apply").await;
-    assert_has(&mr.command("apply").await, &["`other`", "failed with the exit code 1"]);
+    assert_has(&mr.answer(WRITER, "apply").await, &["`other`", "failed with the exit code 1"]);
     assert_eq!(occasions(&rig), ["before plan", "after plan", "before apply"]);
     assert_eq!(rig.noted("applied"), "");
     mr.close().await;
@@ -51,9 +51,18 @@ async fn rule_6_a_hook_knows_the_project_as_the_default_branch_has_it() {
     let mr = rig.open("moved", &[write("dev/x/main.tf", disguised)]).await;
     mr.summary("ready to apply").await;
     std::fs::write(rig.scratch.join("hooks"), "").unwrap();
-    assert_has(&mr.command("apply").await, &["failed with the exit code 1"]);
+    assert_has(&mr.answer(WRITER, "apply").await, &["failed with the exit code 1"]);
     assert_eq!(occasions(&rig), ["before apply"]);
     assert_eq!(rig.noted("applied"), "");
+}
+
+#[tokio::test]
+async fn a_hook_for_applies_alone_leaves_a_project_its_managed_state() {
+    let rules = "repos: [{id: '*', pre_workflow_hooks: [{commands: apply, run: 'true'}]}]";
+    let rig = Setup::new().await.rules(rules).start().await;
+    let mr = rig.open("add", &[write("app/main.tf", thing("a", "1"))]).await;
+    mr.summary("ready to apply").await;
+    assert_has(&mr.command("apply").await, &["Applied 1 project"]);
 }
 
 #[tokio::test]
@@ -70,7 +79,7 @@ async fn hooks_also_guard_a_state_operation_and_a_switch() {
         std::fs::remove_file(rig.scratch.join("window.open")).unwrap();
         let before = rig.state("prod/db").await;
         assert_eq!(occasions(&rig).last().unwrap(), "after plan");
-        assert_has(&mr.command("apply").await, &["failed with the exit code 1"]);
+        assert_has(&mr.answer(WRITER, "apply").await, &["failed with the exit code 1"]);
         assert_eq!(occasions(&rig), ["before apply"]);
         assert_eq!(rig.state("prod/db").await, before);
 

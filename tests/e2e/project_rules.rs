@@ -25,7 +25,7 @@ async fn an_approval_counts_only_from_another_writer_and_for_the_current_head(fl
         .start()
         .await;
     let mr = rig.open("app", &[write("app/main.tf", counted("app"))]).await;
-    assert_has(&mr.summary("ready to apply").await, &["The apply needs an approval"]);
+    assert_has(&mr.summary("must be `approved`").await, &["ready to apply once approved"]);
     let is_refused =
         async || assert_has(&mr.answer(WRITER, "apply").await, &["must be `approved`"]);
     is_refused().await;

@@ -216,16 +216,6 @@ pub fn drift(status: &DriftStatus) -> (&'static str, &'static str) {
     }
 }
 
-/// Why a check's plan is not empty.
-pub fn drift_cause(status: &DriftStatus) -> &'static str {
-    match status {
-        DriftStatus::Pending => {
-            "The default branch, or outputs that it reads, have changed since the last apply."
-        }
-        _ => "The infrastructure differs from the default branch.",
-    }
-}
-
 /// The tone and the label for a step of a switchover.
 pub fn mark(mark: &Mark) -> (&'static str, &'static str) {
     match mark {

@@ -129,7 +129,7 @@ fn gaps(scan: &Scan, project: &Candidate) -> Vec<Problem> {
     let config = &scan.config.file;
     if project.workflow.is_some()
         || project.settings.workflow.is_some()
-        || !scan.rules.hooks.before.is_empty()
+        || scan.rules.hooks.run_before_plans()
     {
         return Vec::new();
     }

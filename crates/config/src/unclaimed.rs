@@ -55,7 +55,7 @@ impl<'a> Claims<'a> {
                 .cloned(),
         );
         self.roots.extend(scan.root_modules(project).into_iter().map(|(dir, _)| dir));
-        let has_hooks = !scan.rules.hooks.before.is_empty();
+        let has_hooks = scan.rules.hooks.run_before_plans();
         let has_unknown_workflow = scan.rules.is_guessed && project.settings.workflow.is_some();
         let has_unknown_inputs = scan.modules[inputs.dirs[0]].unit.has_unknown_inputs;
         self.scripted.extend(

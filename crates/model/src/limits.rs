@@ -29,3 +29,5 @@ pub const SUBMODULES: usize = 1_000;
 /// The limits for one file in Git LFS, and for all such files of one commit.
 pub const LFS_FILE_BYTES: u64 = 5 * 1024 * MB as u64;
 pub const LFS_BYTES: u64 = 50 * 1024 * MB as u64;
+/// How many of a plan's changes a worker reports. The log has them all.
+pub const LISTED_RESOURCES: usize = 10_000;

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+use crate::limits::LISTED_RESOURCES;
+
 /// A plan's changes, counted as the engines count them: a replacement is one `add` and one
 /// `destroy`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,4 +89,11 @@ pub struct PlanSummary {
     pub drift: Vec<ResourceChange>,
     /// What the scripts of the project's workflow printed.
     pub printed: String,
+}
+
+impl PlanSummary {
+    /// Whether the plan may have more changes than `resources` lists.
+    pub fn may_be_cut(&self) -> bool {
+        self.resources.len() >= LISTED_RESOURCES
+    }
 }

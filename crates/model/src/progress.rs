@@ -108,7 +108,6 @@ pub fn of_plan(
     changes: &[ResourceChange],
     notes: &[ProgressNote],
     run: RunStatus,
-    shows_private_ids: bool,
 ) -> Vec<ResourceProgress> {
     let mut by_address: HashMap<&str, Vec<&ProgressNote>> = HashMap::new();
     for note in notes {
@@ -125,8 +124,7 @@ pub fn of_plan(
         let status = status(steps, &own, run);
         // A replacement has two ids, and the new object's is the one to know.
         let is_last_step = |note: &&&ProgressNote| Some(&note.step()) == steps.first();
-        let shown =
-            own.iter().filter(is_last_step).filter(|it| shows_private_ids || !it.is_id_private);
+        let shown = own.iter().filter(is_last_step).filter(|it| !it.is_id_private);
         let finished = own.last().filter(|note| note.is_complete && status == ProgressStatus::Done);
         Some(ResourceProgress {
             address: change.address.clone(),
@@ -186,7 +184,7 @@ mod tests {
 {"address":"a.later","step":"des"#,
         );
         let statuses = |run| {
-            let all = of_plan(&changes, &notes, run, false);
+            let all = of_plan(&changes, &notes, run);
             assert!(all.iter().all(|resource| resource.id.is_none()));
             let of = |change: &ResourceChange| all.iter().find(|it| it.address == change.address);
             Vec::from_iter(changes.iter().filter_map(of).map(|resource| resource.status))
@@ -196,7 +194,6 @@ mod tests {
         assert_eq!(statuses(RunStatus::Cancelled), [Done, Stopped, Stopped, NotStarted]);
         assert_eq!(statuses(RunStatus::Interrupted), [Done, Unknown, Unknown, NotStarted]);
         assert_eq!(statuses(RunStatus::Succeeded), [Done; 5]);
-        let for_admin = of_plan(&changes[..1], &notes, RunStatus::Failed, true);
-        assert_eq!(for_admin[0].id.as_deref(), Some("new"));
+        assert_eq!(of_plan(&changes[..1], &notes, RunStatus::Failed)[0].id, None, "it is private");
     }
 }

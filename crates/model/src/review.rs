@@ -105,6 +105,7 @@ pub enum FindingKind {
     Outside,
     SecretWithheld,
     SinceQuickPreview,
+    UnknownPolicy,
     FirstState,
     Provider,
     Shape,
@@ -136,6 +137,7 @@ impl FindingKind {
             Self::Outside => "Something was changed outside the code",
             Self::SecretWithheld => "This was planned without a secret",
             Self::SinceQuickPreview => "The full plan differs from its quick preview",
+            Self::UnknownPolicy => "A new policy could not be checked",
             Self::FirstState => "The first apply only creates the state",
             Self::Provider => "A provider has another version",
             Self::Shape => "Only a type or a shape changes",
@@ -160,7 +162,11 @@ impl FindingKind {
             | Self::Outside
             | Self::SecretWithheld
             | Self::SinceQuickPreview => Severity::Warning,
-            Self::FirstState | Self::Provider | Self::Shape | Self::SincePrevious => Severity::Note,
+            Self::UnknownPolicy
+            | Self::FirstState
+            | Self::Provider
+            | Self::Shape
+            | Self::SincePrevious => Severity::Note,
         }
     }
 }

@@ -262,6 +262,11 @@ impl Hooks {
     pub fn is_empty(&self) -> bool {
         self.before.is_empty() && self.after.is_empty()
     }
+
+    /// Whether a hook could change the code that is planned.
+    pub fn run_before_plans(&self) -> bool {
+        self.before.iter().any(|hook| hook.is_for("plan"))
+    }
 }
 
 #[cfg(test)]

@@ -114,7 +114,7 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
     let bare = RunDetail {
         plan_fate: plans::fate(app, &facts.item).await?,
         stale_because,
-        progress: progress(app, viewer, &facts, planned.as_ref()).await?,
+        progress: progress(app, &facts, planned.as_ref()).await?,
         facts,
         failure,
         plan: None,
@@ -146,7 +146,6 @@ pub async fn detail(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<RunDeta
 /// `planned` is the outcome of the run that has made the apply's plan.
 async fn progress(
     app: &App,
-    viewer: &Viewer,
     facts: &RunFacts,
     planned: Option<&Outcome>,
 ) -> HttpResult<Vec<ResourceProgress>> {
@@ -160,8 +159,7 @@ async fn progress(
     if notes.is_empty() && run.status != RunStatus::Succeeded {
         return Ok(Vec::new());
     }
-    let is_admin = viewer.is(Role::Admin, run.mr.repo_id);
-    Ok(progress::of_plan(&planned.summary.resources, &notes, run.status, is_admin))
+    Ok(progress::of_plan(&planned.summary.resources, &notes, run.status))
 }
 
 pub async fn cancel(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Done> {
@@ -232,6 +230,8 @@ pub async fn unsaved_state(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<
 
 /// Only admins may see this list, since an id can hold a secret that the apply has made.
 pub async fn created(app: &App, viewer: &Viewer, run: Uuid) -> HttpResult<Vec<Created>> {
-    find(app, viewer, run, Role::Admin).await?;
+    let facts = find(app, viewer, run, Role::Admin).await?;
+    let detail = format!("`{}`", facts.item.project.unwrap_or_default());
+    viewer.audit(app, "read created ids", Some(facts.item.mr.repo_id), &detail).await?;
     Ok(Created::latest(app.store.progress(run).await?))
 }

@@ -124,7 +124,10 @@ async fn restart_production_queue(
 /// List the projects that have pending changes, have drifted, or could not be checked
 #[utoipa::path(get, path = "/drift", responses((status = OK, body = List<DriftItem>)))]
 async fn list_drift(State(app): Server, viewer: Viewer) -> Answer<List<DriftItem>> {
-    list(app.store.drifted(&viewer.visible_repos(), None).await?)
+    let visible = viewer.visible_repos();
+    let mut items = app.store.drifted(&visible, None).await?;
+    items.extend(app.store.unreached_by_checks(&visible).await?);
+    list(items)
 }
 
 /// Check the default branch for drift now (writers)

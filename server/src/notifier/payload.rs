@@ -52,7 +52,9 @@ fn sentence(DueNotice { notice, repo, mr, .. }: &DueNotice) -> String {
         NoticeKind::ApplyInterrupted => format!("🛑 The apply of {project} was interrupted"),
         NoticeKind::RolledBack => format!("↩️ Rolled back {project}"),
         NoticeKind::ProductionStopped => format!("🚦 The production queue is stopped by {project}"),
-        NoticeKind::ProductionRestarted => "🟢 The production queue is running again".to_owned(),
+        NoticeKind::ProductionRestarted => {
+            "🟢 The production queue is no longer stopped".to_owned()
+        }
         NoticeKind::Frozen => format!("🧊 {by} froze applies{to_stage}{until}"),
         NoticeKind::Thawed => format!("🟢 Applies{to_stage} are thawed"),
         NoticeKind::Emergency => format!("🚨 {by} declared an emergency"),

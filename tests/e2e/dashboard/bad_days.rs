@@ -72,8 +72,13 @@ async fn a_cancelled_a_failed_and_an_interrupted_apply_each_say_what_was_done_an
     drop(worker);
     shows(&browser, &[("#fate", "was interrupted"), ("#progress", "1 unknown")]).await;
     browser.click("Now").await;
-    let needs =
-        ["Production stopped", "Interrupted", "import what", "Not applied", "Apply cancelled"];
+    let needs = [
+        "Production stopped",
+        "Interrupted",
+        "import what",
+        "The last apply did not finish",
+        "Apply cancelled",
+    ];
     shows(&browser, &needs.map(|text| ("#needs", text))).await;
 }
 
@@ -130,4 +135,6 @@ async fn a_stale_plan_the_graph_after_a_merge_and_a_failed_drift_check_show_as_t
     rig.repo.push("main", &[write("sluice.yaml", "projects: [")]).await;
     shows(&browser, &[("#failure", "The last check failed"), ("#failure", "sluice.yaml")]).await;
     assert!(!browser.eval("return document.body.innerText").await.to_string().contains("No drift"));
+    let listed = rig.list("drift").await;
+    assert!(!listed.is_empty() && listed.iter().all(|item| item["status"] == "failed"));
 }

@@ -29,7 +29,7 @@ async fn a_full_disk_fails_the_run_with_the_cause_and_the_worker_recovers() {
     )])
     .await;
     mr.summary("ready to apply").await;
-    assert_has(&mr.command("apply").await, &[FULL]);
+    assert_has(&mr.answer(WRITER, "apply").await, &[FULL]);
     assert_eq!(rig.noted("applied"), "");
 
     // A repository that fits, but stays in the cache and leaves too little room for any other's apply.

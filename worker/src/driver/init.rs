@@ -204,7 +204,7 @@ impl<'a> Driver<'a> {
         );
         let fix = if self.project.workflow().is_some() {
             "Give it a backend: Sluice holds no state for a project with a workflow."
-        } else if !self.project.workflow_settings.hooks.before.is_empty() {
+        } else if self.project.workflow_settings.hooks.run_before_plans() {
             "Give it a backend. For Sluice to hold its state though a hook could add one, set `managed_state`."
         } else {
             "Fix the file that Sluice warns about, or give both engines the same backend block."

@@ -1,11 +1,10 @@
 //! Cuts a plan's summary down to what is reported to the server.
 
+use sluice_model::limits::LISTED_RESOURCES;
 use sluice_model::plan::PlanSummary;
 
 /// How much of the diffs is reported, which the run's page shows. The log has them all.
 const DIFF_BYTES: usize = 1024 * 1024;
-
-const LISTED_RESOURCES: usize = 10_000;
 
 pub fn abridged(mut summary: PlanSummary) -> PlanSummary {
     let mut size = 0;

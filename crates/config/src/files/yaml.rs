@@ -237,7 +237,7 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
     let score = |name: &str| {
         let is_slip =
             word.len() == name.len() && word.len() > 2 && strsim::osa_distance(word, name) == 1;
-        strsim::jaro_winkler(word, name).max(if is_slip { 0.81 } else { 0.0 })
+        if is_slip { 1.0 } else { strsim::jaro_winkler(word, name) }
     };
     let scored = known.into_iter().map(|name| (score(name), name));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;

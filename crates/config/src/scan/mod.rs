@@ -310,7 +310,7 @@ impl<'t> Scan<'t> {
         let subject = StateInputs {
             config_file: &self.config.file,
             workflow,
-            has_scripts: !self.rules.hooks.before.is_empty()
+            has_scripts: self.rules.hooks.run_before_plans()
                 || (self.rules.is_guessed && settings.workflow.is_some()),
             repo: self.repo,
             index: &self.index,

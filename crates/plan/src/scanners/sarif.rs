@@ -8,6 +8,11 @@ use sluice_model::scanners::{ScanResult, Severity};
 
 use crate::Error;
 
+/// How much of a message is read. Far less of it is shown.
+const MESSAGE_BYTES: usize = 16 * 1024;
+/// How many bases a path may be relative to, one after the other.
+const MAX_BASES: usize = 8;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct SarifResult {
     /// Its `file` is the URI as the scanner wrote it. Nothing is masked yet.
@@ -22,12 +27,15 @@ struct Log {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Run {
     tool: Tool,
     /// A run without this list has not scanned, and one with an empty list has found nothing.
     results: Option<Vec<Entry>>,
     invocations: Option<Vec<Value>>,
     artifacts: Option<Vec<Value>>,
+    #[serde(default)]
+    original_uri_base_ids: Value,
 }
 
 #[derive(Deserialize)]
@@ -36,8 +44,11 @@ struct Tool {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Driver {
     rules: Option<Vec<Value>>,
+    #[serde(default)]
+    global_message_strings: Value,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +71,8 @@ struct Entry {
 #[derive(Deserialize)]
 struct Message {
     text: Option<String>,
+    id: Option<String>,
+    arguments: Option<Vec<String>>,
 }
 
 /// The error is a clause. It may quote the scanner, so it must be masked.
@@ -105,6 +118,58 @@ fn failure_of(invocation: &Value) -> Option<String> {
     }
 }
 
+impl Run {
+    /// The URI of an artifact's location, after the bases that it is relative to.
+    fn uri_of(&self, location: &Value) -> Option<String> {
+        let mut uri = location["uri"].as_str()?.to_owned();
+        let base_of =
+            |location: &&Value| self.original_uri_base_ids.get(location["uriBaseId"].as_str()?);
+        for base in std::iter::successors(base_of(&location), base_of).take(MAX_BASES) {
+            // Trivy gives the root directory as the base of a relative path.
+            let Some(base) = base["uri"].as_str().filter(|base| *base != "file:///") else { break };
+            if uri.starts_with('/') || uri.contains("://") || base.len() > MESSAGE_BYTES {
+                break;
+            }
+            uri.insert_str(0, base);
+        }
+        Some(uri)
+    }
+}
+
+impl Message {
+    /// A message has its own text, or names a text of its rule or of its tool.
+    fn read(&self, rule: &Value, tool: &Driver) -> String {
+        let named = || {
+            let lists = [&rule["messageStrings"], &tool.global_message_strings];
+            lists.into_iter().find_map(|list| list[self.id.as_ref()?]["text"].as_str())
+        };
+        let text = self.text.as_deref().or_else(named);
+        let text = text.or(rule["shortDescription"]["text"].as_str()).unwrap_or_default();
+        let text = &text[..text.floor_char_boundary(MESSAGE_BYTES)];
+        match &self.arguments {
+            Some(arguments) => with_arguments(text, arguments),
+            None => text.to_owned(),
+        }
+    }
+}
+
+/// Replaces each `{0}` and so on with its argument. A doubled brace stands for one.
+fn with_arguments(mut rest: &str, arguments: &[String]) -> String {
+    let mut text = String::new();
+    while let Some(at) = rest.find(['{', '}']).filter(|_| text.len() < MESSAGE_BYTES) {
+        let (brace, after) = (&rest[at..=at], &rest[at + 1..]);
+        let (number, end) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
+        let argument = number.parse().ok().and_then(|number: usize| arguments.get(number));
+        let (part, after) = match (brace, argument, end.strip_prefix('}')) {
+            ("{", Some(argument), Some(after)) => (argument.as_str(), after),
+            _ => (brace, after.strip_prefix(brace).unwrap_or(after)),
+        };
+        text.extend([&rest[..at], part]);
+        rest = after;
+    }
+    text + rest
+}
+
 impl Entry {
     fn id(&self) -> Option<&str> {
         self.rule_id.as_deref().or(self.rule["id"].as_str())
@@ -121,16 +186,15 @@ impl Entry {
         let artifact = &location["artifactLocation"];
         let listed = || {
             let index = usize::try_from(artifact["index"].as_u64()?).ok()?;
-            run.artifacts.as_ref()?.get(index)?["location"]["uri"].as_str()
+            run.uri_of(&run.artifacts.as_ref()?.get(index)?["location"])
         };
-        let text = self.message.text.as_deref().or(rule["shortDescription"]["text"].as_str());
         let line = location["region"]["startLine"].as_u64().filter(|line| *line > 0);
         let result = ScanResult {
             severity: self.severity(rule),
-            file: artifact["uri"].as_str().or_else(listed).map(str::to_owned),
+            file: run.uri_of(artifact).or_else(listed),
             line: line.and_then(|line| line.try_into().ok()),
             rule: self.id().or(rule["id"].as_str()).unwrap_or("unnamed").to_owned(),
-            message: gist(text.unwrap_or_default()).trim().to_owned(),
+            message: gist(&self.message.read(rule, &run.tool.driver)).trim().to_owned(),
         };
         let holds = |it: &Value| it["status"].as_str().is_none_or(|status| status == "accepted");
         SarifResult { result, is_suppressed: self.suppressions.iter().flatten().any(holds) }

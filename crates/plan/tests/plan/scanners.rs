@@ -32,6 +32,25 @@ fn a_severity_comes_from_the_score_or_else_the_level() {
 }
 
 #[test]
+fn a_message_may_be_named_and_a_path_may_have_bases() {
+    let rule =
+        json!({"id": "H1", "messageStrings": {"bad": {"text": "{{{0}}} is bad in {1}, not {2}"}}});
+    let location = json!({"artifactLocation": {"uri": "main.tf", "uriBaseId": "PROJECT"}});
+    let run = json!({
+        "tool": {"driver": {"rules": [rule]}},
+        "originalUriBaseIds": {"PROJECT": {"uri": "a/", "uriBaseId": "STAGE"}, "STAGE": {"uri": "dev/"}},
+        "results": [{
+            "ruleId": "H1",
+            "message": {"id": "bad", "arguments": ["{1}", "b"]},
+            "locations": [{"physicalLocation": location}],
+        }],
+    });
+    let result = parse_sarif(&log(run)).unwrap().remove(0).result;
+    assert_eq!(result.message, "{{1}} is bad in b, not {2}");
+    assert_eq!(result.file.unwrap(), "dev/a/main.tf");
+}
+
+#[test]
 fn only_a_finished_run_with_an_empty_list_is_clean() {
     let tool = json!({"driver": {"name": "it"}});
     assert_eq!(parse_sarif(&log(json!({"tool": tool, "results": []}))), Ok(Vec::new()));

@@ -94,6 +94,14 @@ impl MrRecord {
         usable.map(MrProject::lack).min().flatten()
     }
 
+    /// Whether the comment says which approvals `project` still lacks, if any.
+    pub(crate) fn has_judged_approvals(&self, project: &MrProject) -> bool {
+        matches!(self.reviews, Some(KnownReviews::Known(_)))
+            && project.has_usable_plan()
+            && !project.awaits_merge()
+            && project.lack() != Some(Lack::Thaw)
+    }
+
     /// Whether a plan's readiness depends on the reviews, so that the server reads them whenever it
     /// reads the merge request.
     pub fn awaits_reviews(&self) -> bool {

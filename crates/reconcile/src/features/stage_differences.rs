@@ -64,7 +64,8 @@ impl SummaryComment<'_> {
             patterns(project).for_each(|pattern| earlier.entry(pattern).or_default().push(project));
         }
         let mut lines = Vec::new();
-        for production in projects().filter(|it| it.rules.is_production() && !it.phase.is_applied())
+        for production in
+            projects().filter(|it| it.rules.is_production() && !self.record.is_applied(it))
         {
             let alike = patterns(production).filter_map(|pattern| earlier.get(&pattern)).flatten();
             let counterpart = alike.max_by_key(|project| &project.rules.stage);
@@ -105,6 +106,9 @@ impl SummaryComment<'_> {
 
     /// `None` unless the project's plan shows the whole of this merge request's change.
     fn comparable_changes(&self, project: &MrProject) -> Option<&[ResourceChange]> {
+        if let Some(apply) = self.record.earlier_apply(project).filter(|it| !it.is_partial) {
+            return Some(&self.planned(apply.plan)?.summary.resources);
+        }
         let plan = project.plan_or_preview().filter(|it| !it.is_partial && it.changes.unread == 0);
         let plan = plan
             .or(project.phase.plan().filter(|it| !it.is_partial && project.phase.is_applied()))?;

@@ -16,7 +16,7 @@ use sluice_model::rules::Requirement;
 use sluice_model::state::StateKey;
 use uuid::Uuid;
 
-pub(crate) use self::project::{Idle, MrProject, Phase, SavedPlan, SavedPlanKind};
+pub(crate) use self::project::{Idle, LastApply, MrProject, Phase, SavedPlan, SavedPlanKind};
 pub use self::subject::{BareCommit, Subject};
 use crate::command::with_command_name;
 use crate::features::api_request::ApiRequests;

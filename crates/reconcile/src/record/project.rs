@@ -69,10 +69,21 @@ pub(crate) struct MrProject {
     pub preview: Option<Preview>,
     /// Whose command the coming or current plan follows. `None` if Sluice plans by itself.
     pub asked_by: Option<String>,
+    /// The last apply that has succeeded. It is still shown after a new plan finds nothing to do.
+    pub last_apply: Option<LastApply>,
     /// The last apply that was cancelled, or is being cancelled.
     pub cancelled: Option<CancelledApply>,
     /// What a usable plan still lacks, whoever asks for its apply: an approval, a thaw or a window.
     pub missing: Option<Blocker>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastApply {
+    pub run: Uuid,
+    /// The run of the plan that was applied.
+    pub plan: Uuid,
+    pub changes: Changes,
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use sluice_model::rules::Requirement;
 
 use super::*;
 use crate::attention::AttentionKind;
+use crate::production_queue::{QueueEntry, QueuePurpose};
 
 #[track_caller]
 fn assert_attention(scenario: &Scenario, kind: AttentionKind, advice: &str) {
@@ -61,11 +62,36 @@ fn a_plan_is_ready_only_once_it_is_approved_and_thawed() {
     assert_attention(&scenario, AttentionKind::NeedsApproval, "approv");
     report(&mut scenario, vec![User { id: 3.into(), login: "reviewer".into() }]);
     assert_attention(&scenario, AttentionKind::ReadyToApply, "`sluice apply`");
+    assert!(!scenario.comment().contains("approval"));
     scenario.say("freeze --reason holidays");
     assert_has(&scenario.comment(), "ready to apply after the freeze");
     assert_attention(&scenario, AttentionKind::Held, "holidays");
     scenario.say("apply");
     assert_eq!(scenario.audit.last().unwrap().action, "refused");
+}
+
+#[test]
+fn an_apply_that_waits_for_a_thaw_also_names_the_stop() {
+    let mut scenario = Scenario::of(&[staged("prod", &[])], |_| planned(1, 0, 1));
+    let stop = QueueEntry {
+        mr: Uuid::from_u128(9),
+        number: Some(9),
+        project: "prod/db".into(),
+        state: StateKey::in_backend("s3", "db"),
+        is_production: true,
+        purpose: QueuePurpose::Apply,
+        is_outcome_unknown: false,
+        timing: Default::default(),
+        asked_at: scenario.context.now,
+        other_repo: None,
+    };
+    scenario.context.production_queue.stop(stop);
+    scenario.say("apply");
+    scenario.say("freeze --reason incident");
+    assert_has(
+        &scenario.comment(),
+        "`prod/db` did not finish in #9. This goes on after an admin's",
+    );
 }
 
 #[test]

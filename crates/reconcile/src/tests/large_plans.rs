@@ -36,6 +36,20 @@ fn a_change_that_projects_or_instances_share_is_shown_once() {
 }
 
 #[test]
+fn changes_that_are_reported_without_their_diffs_are_still_named() {
+    let scenario = Scenario::of(&[found("app")], |_| {
+        let mut outcome =
+            with_changes((0..9).map(|n| resize(&format!("disk.data[{n}]"))).collect());
+        if let Outcome::Finished(Output::Plan(PlanOutput::Plan(planned))) = &mut outcome {
+            planned.summary.resources[7..].iter_mut().for_each(|change| change.diff.clear());
+        }
+        outcome
+    });
+    assert_has(&scenario.comment(), "each of 7 resources");
+    assert_has(&scenario.comment(), "2 more changes:\n    # disk.data[7] and [8]");
+}
+
+#[test]
 fn an_error_that_projects_or_resources_share_is_shown_once() {
     let error = |n| {
         format!(
@@ -66,4 +80,21 @@ fn production_is_called_out_only_where_it_does_something_else_than_staging() {
         "`db.main` is replaced in `prod/db`, but changed (`size`) in `staging/db`",
     );
     assert!(!comment.contains("`host.web` is"), "{comment}");
+}
+
+#[test]
+fn production_is_still_compared_with_what_staging_has_applied_after_a_new_plan() {
+    let projects = ["staging/db", "prod/db"].map(|name| staged(name, &[]));
+    let replaced = || with_changes(vec![(Action::Replace, "db.main".into(), String::new())]);
+    let mut scenario = Scenario::of(&projects, |name| match name {
+        "prod/db" => replaced(),
+        _ => with_changes(vec![resize("db.main")]),
+    });
+    scenario.say("apply -p staging/db");
+    scenario.walk(RunKind::Apply, |_| Outcome::Finished(Output::Apply(Applied)));
+    scenario.say("plan");
+    scenario
+        .replan(&projects, |name| if name == "prod/db" { replaced() } else { planned(0, 0, 2) });
+    assert_has(&scenario.comment(), "but changed (`size`) in `staging/db`");
+    assert_has(&scenario.comment(), "Applied earlier, no changes since | 1 |");
 }

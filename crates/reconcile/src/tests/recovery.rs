@@ -166,6 +166,7 @@ fn what_an_interrupted_apply_created_is_listed_until_the_state_has_it() {
     scenario.say("plan");
     scenario.replan(&[found("app")], |_| planned(1, 0, 1));
     assert_has(&scenario.comment(), "would create again");
+    assert_has(&scenario.attention().unwrap().reason.unwrap(), "Before you apply, import");
     assert!(scenario.comment().contains("i-0") && !scenario.comment().contains("i-1"));
     scenario.apply();
     assert!(!scenario.comment().contains("import"));

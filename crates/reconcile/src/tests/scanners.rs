@@ -85,10 +85,11 @@ fn a_cost_that_is_over_the_limit_or_not_known_needs_an_approval() {
         reviewed(planned(1, 0, 1), |review| review.cost = Some(CostReport { estimate, error }))
     });
     assert_has(&scenario.comment(), "+100.00 USD");
+    assert_has(&scenario.comment(), "1 project ready to apply, and 2 more once approved");
     scenario.say("apply");
     let applies = scenario.take(RunKind::Apply);
     assert_eq!(Vec::from_iter(applies.iter().flat_map(|run| &run.project)), ["at"]);
-    assert_has(scenario.last_reply(), "its cost is over the limit, or is not known");
+    assert_has(scenario.last_reply(), "its cost is over the limit or is not known, so it must be");
     scenario.end(&applies[0], Some(Outcome::Finished(Output::Apply(Applied))));
 
     let Input::Command(mut command) = scenario.comment_after(60, "apply") else { unreachable!() };

@@ -33,6 +33,8 @@ pub struct DriftItem {
     /// When a check first had this same result.
     pub since: Stamp,
     pub checked_at: Stamp,
+    /// The project's last apply, if it failed, was cancelled or was interrupted.
+    pub unfinished_apply: Option<Uuid>,
 }
 
 /// Why the last check for drift has left a project out.
@@ -60,23 +62,22 @@ struct DriftRow {
     run: Uuid,
     since: Stamp,
     checked_at: Stamp,
+    unfinished_apply: Option<Uuid>,
 }
 
 impl DriftRow {
     fn read(self) -> Result<DriftItem> {
-        let Self { repo_id, repo, project_id, project, status, changes, run, since, checked_at } =
-            self;
-        let changes = changes.value("runs", run)?;
         Ok(DriftItem {
-            repo_id,
-            repo,
-            project_id,
-            project,
-            status,
-            changes,
-            run,
-            since,
-            checked_at,
+            changes: self.changes.value("runs", self.run)?,
+            repo_id: self.repo_id,
+            repo: self.repo,
+            project_id: self.project_id,
+            project: self.project,
+            status: self.status,
+            run: self.run,
+            since: self.since,
+            checked_at: self.checked_at,
+            unfinished_apply: self.unfinished_apply,
         })
     }
 }
@@ -121,12 +122,34 @@ impl Store {
             DriftRow,
             r#"select repo_id as "repo_id!", repo as "repo!", project_id as "project_id!",
                    project as "project!", status as "status!: DriftStatus", changes as "changes!: RawJson",
-                   run as "run!", since as "since!", checked_at as "checked_at!"
+                   run as "run!", since as "since!", checked_at as "checked_at!", unfinished_apply
                from drift_items where status <> $1 and ($2::uuid[] is null or repo_id = any($2))
                order by since desc, project limit $3"#,
             DriftStatus::Clean as DriftStatus,
             visible.as_deref(),
             limit,
+        )
+        .fetch_all(&self.pool)
+        .await?;
+        Ok(readable(rows, DriftRow::read))
+    }
+
+    /// The projects that no check reaches, since their repository has a [`FailedDiscovery`]. Those
+    /// that [`Self::drifted`] lists are left out.
+    pub async fn unreached_by_checks(&self, visible: &VisibleRepos) -> Result<Vec<DriftItem>> {
+        let failed = self.failed_discoveries(visible, i64::MAX).await?;
+        let runs = Vec::from_iter(failed.iter().map(|it| it.run));
+        let rows = sqlx::query_as!(
+            DriftRow,
+            r#"select r.id as "repo_id!", r.path as "repo!", p.id as "project_id!", p.name as "project!",
+                   'failed' as "status!: DriftStatus", u.changes as "changes!: RawJson", u.id as "run!",
+                   u.finished_at as "since!", u.finished_at as "checked_at!", null::uuid as unfinished_apply
+               from runs u join repos r on r.id = u.repo_id join projects p on p.repo_id = r.id
+               where u.id = any($1) and p.on_default_branch
+                 and not exists (select from drift_items where project_id = p.id and status <> $2)
+               order by r.path, p.name"#,
+            &runs,
+            DriftStatus::Clean as DriftStatus,
         )
         .fetch_all(&self.pool)
         .await?;
@@ -139,7 +162,7 @@ impl Store {
             DriftRow,
             r#"select repo_id as "repo_id!", repo as "repo!", project_id as "project_id!",
                    project as "project!", status as "status!: DriftStatus", changes as "changes!: RawJson",
-                   run as "run!", since as "since!", checked_at as "checked_at!"
+                   run as "run!", since as "since!", checked_at as "checked_at!", unfinished_apply
                from drift_items where repo_id = $1"#,
             repo,
         )

@@ -12,10 +12,6 @@ use crate::error::{Explain, Result};
 use crate::workflow::hooks::HookContext;
 use crate::workflow::stacks::{self, Credentials};
 
-fn has_hooks(rules: &RepoRules) -> bool {
-    rules.hooks.before.iter().any(|hook| hook.is_for("plan"))
-}
-
 /// Lists the stacks to generate. A stack file can run programs, so there are none if plans have to
 /// wait for a review.
 fn stacks_to_generate(rules: &RepoRules, tree: &dyn Tree) -> Vec<String> {
@@ -27,7 +23,7 @@ fn stacks_to_generate(rules: &RepoRules, tree: &dyn Tree) -> Vec<String> {
 
 /// Whether files must be generated before the projects in `tree` can be found.
 pub fn is_needed(rules: &RepoRules, tree: &dyn Tree) -> bool {
-    has_hooks(rules) || !stacks_to_generate(rules, tree).is_empty()
+    rules.hooks.run_before_plans() || !stacks_to_generate(rules, tree).is_empty()
 }
 
 /// Generates the files of a branch. The rules are read from this tree, so nothing of the merge

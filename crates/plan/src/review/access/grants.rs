@@ -25,7 +25,7 @@ struct Switch {
 const PUBLIC: Switch =
     Switch { kind: PublicAccess, types: "", paths: "", values: &["true"], unless: "", says: "" };
 
-const SWITCHES: [Switch; 9] = [
+const SWITCHES: [Switch; 10] = [
     Switch {
         kind: OpenNetwork,
         types: "aws_*",
@@ -55,6 +55,13 @@ const SWITCHES: [Switch; 9] = [
         values: &["*"],
         unless: "source_arn source_account principal_org_id event_source_token",
         says: "lets anyone call the function",
+        ..PUBLIC
+    },
+    Switch {
+        types: "aws_db_snapshot aws_db_cluster_snapshot aws_ami_launch_permission",
+        paths: "shared_accounts group",
+        values: &["all"],
+        says: "is shared with every AWS account",
         ..PUBLIC
     },
     Switch {

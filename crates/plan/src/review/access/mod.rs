@@ -18,7 +18,7 @@ use self::subject::Subject;
 use super::{code, finding};
 use crate::{Masker, Plan};
 
-const FIXES: [(FindingKind, &str); 5] = [
+const FIXES: [(FindingKind, &str); 6] = [
     (
         FindingKind::OpenNetwork,
         "Unless it is meant for everyone, allow only the addresses that need it, or keep it on a \
@@ -41,6 +41,7 @@ const FIXES: [(FindingKind, &str); 5] = [
         FindingKind::DeletionProtectionOff,
         "Keep it on, unless you mean to destroy the resource next.",
     ),
+    (FindingKind::UnknownPolicy, "Read it in the code, and see that it makes nothing public."),
 ];
 
 /// One way in which a resource's change widens access.
@@ -54,7 +55,8 @@ struct Widening<'a> {
 pub fn find(plan: &Plan, masker: &Masker) -> Vec<Finding> {
     let nested = plan.is_flat().then(|| Vec::from_iter(plan.resources.iter().map(flat::nested)));
     let subjects = subject::all(nested.as_ref().unwrap_or(&plan.resources));
-    let rules = [network::find, grants::find, policy::find, safeguards::find];
+    let rules =
+        [network::find, grants::find, policy::find, policy::unknown::find, safeguards::find];
     let found = Vec::from_iter(rules.iter().flat_map(|find| find(&subjects, masker)));
     let of_kind = |(kind, fix)| {
         let found = found.iter().filter(|it| it.kind == kind);

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use sluice_model::review::FindingKind::*;
-use sluice_plan::Plan;
+use sluice_plan::{Plan, ReviewInputs};
 
 use self::case::{Case, check, with};
 use crate::engine::{Engine, OPENTOFU};
@@ -33,6 +33,33 @@ provider "aws" {
   max_retries = 1
 }
 resource "terraform_data" "later" { input = "x" }
+"#;
+
+/// Documents that are read during the apply, and a new policy that takes one of them.
+const LATE_DOCUMENTS: &str = r#"
+data "aws_iam_policy_document" "late" {
+  for_each = toset(["anyone", "account", "organization"])
+  statement {
+    actions   = ["s3:GetObject"]
+    resources = ["${terraform_data.later.output}/*"]
+    principals {
+      type        = "AWS"
+      identifiers = [each.key == "account" ? terraform_data.later.output : "*"]
+    }
+    dynamic "condition" {
+      for_each = each.key == "organization" ? [1] : []
+      content {
+        test     = "StringEquals"
+        variable = "aws:PrincipalOrgID"
+        values   = [terraform_data.later.output]
+      }
+    }
+  }
+}
+resource "aws_s3_bucket_policy" "late" {
+  bucket = "late"
+  policy = data.aws_iam_policy_document.late["anyone"].json
+}
 "#;
 
 static PLAN: LazyLock<Plan> = LazyLock::new(|| {
@@ -56,6 +83,7 @@ static PLAN: LazyLock<Plan> = LazyLock::new(|| {
     let state = json!({"version": 4, "serial": 1, "lineage": "access", "resources": stored});
     let engine = Engine::new(OPENTOFU);
     engine.write("provider.tf", PROVIDER);
+    engine.write("late.tf", LATE_DOCUMENTS);
     engine.write("main.tf.json", &code.to_string());
     engine.write("terraform.tfstate", &state.to_string());
     engine.run(&["init"]);
@@ -100,6 +128,23 @@ fn ports_count_only_if_they_are_newly_open_to_the_internet() {
 #[test]
 fn a_bucket_counts_only_if_it_is_newly_public() {
     check(&PLAN, PublicAccess, &public::cases());
+}
+
+#[test]
+fn a_new_policy_that_is_unknown_is_named_and_its_documents_are_read() {
+    let review = PLAN.review(&PLAN.secrets().masker(), ReviewInputs::default());
+    let reasons = |kind| {
+        let all = review.findings.iter().filter(|it| it.kind == kind).flat_map(|it| &it.reasons);
+        Vec::from_iter(all.filter(|reason| kind == UnknownPolicy || reason.contains(".late")))
+    };
+    assert_eq!(
+        reasons(UnknownPolicy),
+        ["`aws_s3_bucket_policy.late` has a policy that is known only after the apply."]
+    );
+    assert_eq!(
+        reasons(PublicAccess),
+        ["`data.aws_iam_policy_document.late[\"anyone\"]` allows `s3:GetObject` to anyone."]
+    );
 }
 
 #[test]

@@ -61,5 +61,9 @@ pub fn cases() -> Vec<Case> {
             .says("allows `sts:AssumeRole` to anyone"),
         created("aws_lambda_permission.anyone", permission("a", json!({}))).says("lets anyone call the function (`principal = *`)"),
         created("aws_lambda_permission.limited", permission("b", json!({"source_arn": UNKNOWN}))),
+        created("aws_ami_launch_permission.all", json!({"image_id": "ami-1", "group": "all"})).says("is shared with every AWS account (`group = all`)"),
+        created("aws_ami_launch_permission.one", json!({"image_id": "ami-2", "account_id": "123456789012"})),
+        created("aws_db_snapshot.all", json!({"db_instance_identifier": "db", "db_snapshot_identifier": "a", "shared_accounts": ["all"]}))
+            .says("is shared with every AWS account (`shared_accounts = all`)"),
     ]
 }

@@ -40,6 +40,8 @@ impl SummaryComment<'_> {
             .filter(|project| is_ready(project))
             .collect();
         let first = ready.first()?;
+        let free =
+            ready.iter().find(|it| it.missing.is_none() && it.rules.stage == first.rules.stage);
         let mut step = match ready.len() {
             1 if first.ready_operation().is_some() => {
                 "To carry this out, comment `sluice apply`.".to_owned()
@@ -47,10 +49,12 @@ impl SummaryComment<'_> {
             1 => "To apply this plan, comment `sluice apply`.".to_owned(),
             n => format!(
                 "To apply these {n} plans, comment `sluice apply`; for just one, {}.",
-                text::command("apply", Some(first.name()))
+                text::command("apply", Some(free.unwrap_or(first).name()))
             ),
         };
-        if ready.iter().all(|it| it.missing.is_some()) && !self.what_is_missing().is_empty() {
+        let lacks =
+            ready.iter().any(|it| it.missing.is_some()) && !self.what_is_missing().is_empty();
+        if lacks || record.may_create_again().next().is_some() {
             step.replace_range(.."To".len(), "Then, to");
         }
         if ready.iter().any(|project| project.rules.stage != first.rules.stage) {
@@ -62,7 +66,7 @@ impl SummaryComment<'_> {
                 step += &format!(" To stop after {}, comment {command}.", name(&stage.name));
             }
         }
-        Some(step + &requirements::summary(&ready))
+        Some(step + &requirements::summary(record, &ready))
     }
 
     pub(crate) fn deletions_alert(&self, projects: &[&MrProject], room: usize) -> Option<String> {

@@ -95,9 +95,13 @@ impl Reconciler<'_> {
             return self.hold_back_all_after(|project| project.name() == name);
         }
         let failed = self.record.projects.values().find(|it| it.phase.is_partly_applied());
-        self.accepted.drop_because(match failed {
-            Some(project) => after_failed_apply(project.name()),
-            None => "an apply beside it did not go ahead.".to_owned(),
+        let stale = self.record.projects.values().find(|it| it.stale_reason.is_some());
+        self.accepted.drop_because(match (failed, stale) {
+            (Some(project), _) => after_failed_apply(project.name()),
+            (None, Some(project)) => {
+                format!("the plan of {} beside it was stale.", markup::name(project.name()))
+            }
+            (None, None) => "another apply of the same command did not start.".to_owned(),
         });
     }
 }

@@ -8,7 +8,7 @@ use sluice_model::rules::Requirement;
 
 use crate::features::apply_rules::{self, UnmetRule};
 use crate::input::Checks;
-use crate::record::{MrProject, Subject};
+use crate::record::{MrProject, MrRecord, Subject};
 use crate::render::markup::{code, name, name_list, prose};
 
 /// A project can have a rule for each line of `CODEOWNERS`.
@@ -20,7 +20,7 @@ pub(crate) enum UnmetRequirement {
     /// The writers with these logins have requested changes.
     ChangesRequested(Vec<String>),
     NotApproved,
-    /// Why `NotApproved`, which follows it, is asked for.
+    /// `NotApproved`, where the cost is what asks for the approval.
     CostNotWithinLimit,
     Draft,
     MergeabilityUnknown,
@@ -102,7 +102,8 @@ pub(crate) fn explain(unmet: &[UnmetRequirement], subject: &Subject, forge: Forg
             approve_again_note(forge)
         ),
         UnmetRequirement::CostNotWithinLimit => {
-            "its cost is over the limit, or is not known.".to_owned()
+            let approval = explain(&[UnmetRequirement::NotApproved], subject, forge);
+            format!("its cost is over the limit or is not known, so {approval}")
         }
         UnmetRequirement::Rule(rule) => rule.explain(subject, forge),
         UnmetRequirement::Denied(why) => format!("{} it.", prose(why)),
@@ -127,7 +128,7 @@ pub(crate) fn explain(unmet: &[UnmetRequirement], subject: &Subject, forge: Forg
 }
 
 /// What an apply of `projects` will require, as sentences to append to a next step.
-pub(crate) fn summary(projects: &[&MrProject]) -> String {
+pub(crate) fn summary(record: &MrRecord, projects: &[&MrProject]) -> String {
     let mut text = String::new();
     for (requirement, what) in [
         (Requirement::Approved, "an approval of this commit"),
@@ -135,8 +136,12 @@ pub(crate) fn summary(projects: &[&MrProject]) -> String {
         (Requirement::Undiverged, "a branch that is up to date with its target"),
     ] {
         let requiring = projects.iter().filter(|project| {
-            project.rules.requirements.contains(&requirement)
-                || (requirement == Requirement::Approved && project.cost_needs_approval())
+            let is_set = project.rules.requirements.contains(&requirement);
+            match requirement {
+                Requirement::Approved if record.has_judged_approvals(project) => false,
+                Requirement::Approved => is_set || project.cost_needs_approval(),
+                _ => is_set,
+            }
         });
         let names: Vec<_> = requiring.map(|project| project.name()).collect();
         if names.len() == projects.len() {
@@ -145,5 +150,5 @@ pub(crate) fn summary(projects: &[&MrProject]) -> String {
             text += &format!(" The apply of {} needs {what}.", name_list(names));
         }
     }
-    text + &apply_rules::summary(projects)
+    text + &apply_rules::summary(record, projects)
 }

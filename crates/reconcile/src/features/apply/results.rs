@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::input::EndedRun;
 use crate::reconciler::Reconciler;
-use crate::record::{Idle, Phase, SavedPlan, SavedPlanKind};
+use crate::record::{Idle, LastApply, Phase, SavedPlan, SavedPlanKind};
 use crate::render::markup::{self, prose};
 use crate::render::text;
 
@@ -167,6 +167,12 @@ impl Reconciler<'_> {
                 self.record.interruptions.state_has_caught_up(&state);
             }
             self.report_undoing(&state, plan);
+        }
+        if let Some(project) = self.record.projects.get_mut(name)
+            && plan.operation().is_none()
+        {
+            let SavedPlan { changes, is_partial, .. } = *plan;
+            project.last_apply = Some(LastApply { run, plan: plan.run, changes, is_partial });
         }
         let after_operation =
             plan.operation().and_then(|dry_run| self.operation_done(name, dry_run));

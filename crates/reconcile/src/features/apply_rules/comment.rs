@@ -8,7 +8,7 @@ use sluice_model::text::count;
 
 use super::judge::{UnmetRule, strictest};
 use crate::features::apply::requirements::approve_again_note;
-use crate::record::{MrProject, Subject};
+use crate::record::{MrProject, MrRecord, Subject};
 use crate::render::markup::{code, name, name_list, prose};
 
 /// The most sentences about rules in the summary comment. A refusal names the rest.
@@ -96,12 +96,13 @@ impl UnmetRule {
 }
 
 /// Who may apply `projects`, with which approvals and when, as sentences to append to a next step.
-pub(crate) fn summary(projects: &[&MrProject]) -> String {
+pub(crate) fn summary(record: &MrRecord, projects: &[&MrProject]) -> String {
     let mut by_rules: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
     for project in projects {
         let rules = &project.rules.apply_rules;
         let clauses = Vec::from_iter(
-            (strictest(rules).map(|rule| format!("needs {}", approvals(rule))))
+            (strictest(rules).filter(|_| !record.has_judged_approvals(project)))
+                .map(|rule| format!("needs {}", approvals(rule)))
                 .chain(rules.apply_by.iter().map(|it| format!("is only for {}", who(it))))
                 .chain(
                     rules

@@ -27,11 +27,12 @@ impl Reconciler<'_> {
             AdminActionKind::RestartQueue => ("restart the production queue", self.restart_queue()),
         };
         if let Ok(result) = &answer {
-            let summary = format!(
-                "{} by {}, through the dashboard or the API: {result}",
-                code(action),
-                code(&by)
-            );
+            let what = match kind {
+                AdminActionKind::RestartQueue => "A restart of the production queue".to_owned(),
+                _ => code(action),
+            };
+            let summary =
+                format!("{what} by {}, through the dashboard or the API: {result}", code(&by));
             let mut reply = summary.clone();
             if let Some(reason) = &reason {
                 reply += &format!("\n\nThe reason:\n\n{}", block("", reason, 4_000));

@@ -27,10 +27,10 @@ impl MrProject {
     }
 
     /// Says why an approval is wanted, where one is missing.
-    pub(crate) fn explain_cost_in(&self, unmet: &mut Vec<UnmetRequirement>) {
+    pub(crate) fn explain_cost_in(&self, unmet: &mut [UnmetRequirement]) {
         let missing = unmet.iter().position(|it| *it == UnmetRequirement::NotApproved);
         if let Some(at) = missing.filter(|_| self.cost_needs_approval()) {
-            unmet.insert(at, UnmetRequirement::CostNotWithinLimit);
+            unmet[at] = UnmetRequirement::CostNotWithinLimit;
         }
     }
 }

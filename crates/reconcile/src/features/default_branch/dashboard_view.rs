@@ -77,7 +77,7 @@ impl SummaryComment<'_> {
             Phase::Planned(_) => {
                 notes.extend(record.replies.latest().map(|line| line.replace("**", "")));
                 notes.extend(needs_one.then(|| "The apply needs an approval.".to_owned()));
-                notes.push(apply_rules::summary(&[project]));
+                notes.push(apply_rules::summary(self.record, &[project]));
             }
             _ => {}
         }

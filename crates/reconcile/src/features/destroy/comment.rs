@@ -88,7 +88,7 @@ impl SummaryComment<'_> {
             format!(
                 "To destroy all that {it} manages, {first}comment {}.{} To call that off, comment {}.",
                 apply_destroying(project, &plan.review),
-                requirements::summary(&[project]),
+                requirements::summary(self.record, &[project]),
                 command("unlock")
             )
         } else if let Some((blocker, _)) = project.notices().next() {

@@ -165,6 +165,7 @@ fn new_project(found: &FoundProject) -> MrProject {
         cross_check: None,
         preview: None,
         asked_by: None,
+        last_apply: None,
         cancelled: None,
         missing: None,
     }

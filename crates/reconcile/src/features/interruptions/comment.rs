@@ -7,8 +7,9 @@ use sluice_model::plan::Action;
 use sluice_model::state::StateKey;
 
 use super::{BegunApply, Cause, UntrackedApply};
+use crate::record::MrProject;
 use crate::render::comment::SummaryComment;
-use crate::render::markup::{Level, alert, code, name};
+use crate::render::markup::{Level, alert, code, name, name_list};
 use crate::render::text;
 
 impl SummaryComment<'_> {
@@ -34,9 +35,12 @@ impl SummaryComment<'_> {
                  state by itself. Once it is certainly gone, an admin comments {unlock}."
             )
         } else if apply.state().is_some_and(StateKey::is_managed) {
-            "Its worker died, and has since delivered the state that it had.".to_owned()
+            "Read the log. The apply has ended, and Sluice has the state that it had saved."
+                .to_owned()
         } else {
-            format!("Its worker died. If the backend is still locked, an admin comments {unlock}.")
+            format!(
+                "The apply has ended. If the backend is still locked, an admin comments {unlock}."
+            )
         };
         let body = format!(
             "**The apply of {} was interrupted** ({}), and Sluice will not repeat it. The project \
@@ -50,6 +54,17 @@ impl SummaryComment<'_> {
             text::command("plan", Some(project))
         );
         alert(Level::Caution, &body)
+    }
+
+    /// A step for the plans that may create what an earlier apply has made already.
+    pub(crate) fn what_to_import_first(&self) -> Option<String> {
+        let names = name_list(self.record.may_create_again().map(MrProject::name));
+        (!names.is_empty()).then(|| {
+            format!(
+                "{names}: an earlier apply may have left resources out of the state. Before you \
+                 apply, import each one that the plan would create again."
+            )
+        })
     }
 
     /// Lists what the apply had created. Once there is a new plan, it lists only what that plan would

@@ -18,6 +18,14 @@ impl MrRecord {
         self.interruptions.is_outcome_unknown(state).then_some(Blocker::OutcomeUnknown)
     }
 
+    /// The projects whose plan creates something, while their state may lack what exists.
+    pub(crate) fn may_create_again(&self) -> impl Iterator<Item = &MrProject> {
+        let states = self.interruptions.untracked.keys();
+        states.filter_map(|state| self.project_with(state)).filter(|project| {
+            project.ready_plan().is_some_and(|it| it.changes.add > 0 && it.operation().is_none())
+        })
+    }
+
     /// The runs whose [created resources](sluice_model::created) the summary comment lists.
     pub fn interrupted_applies(&self) -> Vec<Uuid> {
         self.interruptions.untracked.values().map(|apply| apply.run).collect()

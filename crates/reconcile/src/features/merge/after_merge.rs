@@ -168,7 +168,8 @@ impl SummaryComment<'_> {
         let is_due = |project: &&MrProject| project.awaits_merge() && project.destroy.is_none();
         let due: Vec<_> = self.record.projects_in_order().filter(is_due).collect();
         let names = name_list(due.iter().map(|project| project.name()));
-        (!due.is_empty())
-            .then(|| format!("To apply {names}, merge.{}", requirements::summary(&due)))
+        (!due.is_empty()).then(|| {
+            format!("To apply {names}, merge.{}", requirements::summary(self.record, &due))
+        })
     }
 }

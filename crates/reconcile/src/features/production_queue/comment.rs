@@ -121,28 +121,37 @@ impl SummaryComment<'_> {
     }
 
     pub(crate) fn how_the_queue_wait_ends(&self) -> Option<String> {
-        let wait = match self.record.production_queue.wait()? {
-            QueueWait::Held(hold) => {
-                let (what, when) = hold.describe();
-                format!("{what} This goes on {when}. {IN_AN_EMERGENCY}")
-            }
+        let queue = &self.record.production_queue;
+        let wait = match queue.wait()? {
+            QueueWait::Held(hold) => match (hold.describe(), &queue.stop) {
+                ((what, when), None) => format!("{what} This goes on {when}. {IN_AN_EMERGENCY}"),
+                ((what, when), Some(by)) => {
+                    let (stopped, restart) = self.describe_stop(by);
+                    format!("{what} {stopped} This goes on {when}, and only once {restart}.")
+                }
+            },
             QueueWait::Stopped(by) => {
-                let place = by.place(self.forge, code);
-                let restart = match by.number {
-                    Some(_) => format!("comments `sluice unlock` in {place}"),
-                    None => "restarts the queue on the dashboard".to_owned(),
-                };
-                format!(
-                    "Production is stopped, since {} failed in {place}. This goes on when that \
-                     project is applied, or an admin {restart}.",
-                    name(&by.project)
-                )
+                let (stopped, restart) = self.describe_stop(by);
+                format!("{stopped} This goes on when {restart}.")
             }
             QueueWait::Behind(_) => {
                 "Production goes one project at a time, and this goes on in its turn.".to_owned()
             }
         };
         Some(format!("{wait} To leave the queue, comment `sluice cancel`."))
+    }
+
+    /// What has stopped the queue, as a sentence, and what restarts it, as a clause.
+    fn describe_stop(&self, by: &QueueEntry) -> (String, String) {
+        let (project, place) = (name(&by.project), by.place(self.forge, code));
+        let restart = match by.number {
+            Some(_) => format!("comments `sluice unlock` in {place}"),
+            None => "restarts the queue on the dashboard".to_owned(),
+        };
+        (
+            format!("Production is stopped, since {project} did not finish in {place}."),
+            format!("that project is applied, or an admin {restart}"),
+        )
     }
 
     pub(crate) fn queue_stopped_alert(&self) -> Option<String> {

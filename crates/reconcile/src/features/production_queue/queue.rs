@@ -172,6 +172,15 @@ impl ProductionQueue {
     /// `all` are this queue and those that it is shared with. A freeze holds only its own repository.
     fn hold_or_stop(&self, entry: &QueueEntry, all: &[&Self]) -> Option<QueueWait> {
         let held = self.hold(&entry.timing).filter(|_| entry.purpose != QueuePurpose::Recovery);
+        held.map(QueueWait::Held).or_else(|| Self::stop_in(all, entry).map(QueueWait::Stopped))
+    }
+
+    /// The stop that would keep `entry` waiting even without a freeze or a window.
+    pub fn stop_for(&self, entry: &QueueEntry, shared: &SharedQueue) -> Option<QueueEntry> {
+        Self::stop_in(&Vec::from_iter([self].into_iter().chain(&shared.others)), entry)
+    }
+
+    fn stop_in(all: &[&Self], entry: &QueueEntry) -> Option<QueueEntry> {
         let is_repair = all.iter().any(|queue| queue.is_stopped_by(&entry.state));
         let holds = |stop: &&QueueEntry| match entry.purpose {
             QueuePurpose::Apply => stop.is_outcome_unknown || !is_repair,
@@ -179,8 +188,7 @@ impl ProductionQueue {
             QueuePurpose::Recovery => false,
         };
         let mut stops = all.iter().flat_map(|queue| &queue.stopped_by);
-        let stopped = stops.find(holds).filter(|_| entry.is_production).cloned();
-        held.map(QueueWait::Held).or(stopped.map(QueueWait::Stopped))
+        stops.find(holds).filter(|_| entry.is_production).cloned()
     }
 
     /// An entry that a freeze, a window or a stop holds keeps no other entry waiting.

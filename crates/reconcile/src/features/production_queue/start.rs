@@ -19,6 +19,7 @@ impl Reconciler<'_> {
     pub(crate) fn start_next_write(&mut self) {
         let (record, this_mr) = (&mut *self.record, self.context.mr);
         let was_waiting = record.production_queue.waiting.take();
+        record.production_queue.stop = None;
         let queue = &mut self.context.production_queue;
         for stop in queue.stopped_by.iter_mut().filter(|stop| stop.mr == this_mr) {
             stop.is_outcome_unknown = record.interruptions.is_outcome_unknown(&stop.state);
@@ -61,6 +62,8 @@ impl Reconciler<'_> {
         }
         let shared_id = self.context.rules.shared_queue.as_deref().map(SharedQueue::id);
         let production_queue = entry.is_production.then(|| shared_id.unwrap_or(self.context.repo));
+        self.record.production_queue.stop =
+            self.context.production_queue.stop_for(&entry, &self.context.shared_queue);
         match self.context.production_queue.request(entry, &self.context.shared_queue) {
             None => {
                 // The run belongs to exactly one of these three.
@@ -125,9 +128,7 @@ impl Reconciler<'_> {
         if self.lift_queue_stops(&Selector::default()) {
             let held = self.context.production_queue.what_holds();
             return Ok(held.map_or("production applies go on.".to_owned(), |held| {
-                format!(
-                    "this no longer stops the production queue, but applies are still held. {held}"
-                )
+                format!("this stop is lifted, but applies are still held. {held}")
             }));
         }
         Err("Its worker may still be applying. Once that is certainly gone, free the state first."

@@ -49,7 +49,7 @@ impl SummaryComment<'_> {
                 name(project.name()),
                 if is_merged_first { "merge, then " } else { "" },
                 apply_destroying(project, review),
-                requirements::summary(&[project])
+                requirements::summary(self.record, &[project])
             ))
         };
         let mut size = 0;

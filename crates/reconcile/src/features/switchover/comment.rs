@@ -97,7 +97,7 @@ impl SummaryComment<'_> {
                 text::command("apply", Some(first.name()))
             ),
         };
-        Some(step + &requirements::summary(&ready))
+        Some(step + &requirements::summary(self.record, &ready))
     }
 
     pub(crate) fn switchover_alerts(&self, projects: &[&MrProject]) -> Vec<String> {

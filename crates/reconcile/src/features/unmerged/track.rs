@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::features::locks::table::Peer;
 use crate::input::InternalEvent;
 use crate::reconciler::Reconciler;
-use crate::record::{MrProject, MrRecord, Phase, SavedPlan};
+use crate::record::{LastApply, MrProject, MrRecord, Phase, SavedPlan};
 use crate::render::markup::{name, name_list};
 use crate::render::text;
 
@@ -46,6 +46,12 @@ impl MrRecord {
             Phase::Unchanged(_) => self.has_live_change(project),
             _ => false,
         }
+    }
+
+    /// The apply that still stands, if the project's plan has been empty since.
+    pub(crate) fn earlier_apply<'a>(&self, project: &'a MrProject) -> Option<&'a LastApply> {
+        let is_unchanged = matches!(project.phase, Phase::Unchanged(_));
+        project.last_apply.as_ref().filter(|_| is_unchanged && self.has_live_change(project))
     }
 
     pub(crate) fn applied_count(&self) -> usize {

@@ -261,7 +261,9 @@ fn diff_in_sections(
     };
     let outputs =
         (!summary.outputs.is_empty()).then(|| format!("  # outputs\n{}", summary.outputs));
-    let changes = join_diffs([resources(Section::Main)].into_iter().chain(outputs));
+    let unlisted =
+        summary.may_be_cut().then(|| "# Only the log has all of the changes.".to_owned());
+    let changes = join_diffs([resources(Section::Main)].into_iter().chain(unlisted).chain(outputs));
     let mut text = String::new();
     if !changes.is_empty() {
         text += &block("diff", &changes, room - summary.printed.len().min(room / 3));
@@ -291,18 +293,28 @@ pub(super) fn grouped_diff<'a>(
 ) -> String {
     let diff = |group: Vec<&ResourceChange>| {
         let [first, _, ..] = group[..] else { return single(group[0]) };
-        let mut blocks = by_block(&group, NAMED_IN_A_GROUP);
-        if blocks.len() > NAMED_IN_A_GROUP {
-            let more = blocks.split_off(NAMED_IN_A_GROUP).len();
-            blocks.push(format!("and {more} more"));
-        }
-        let blocks = Vec::from_iter(blocks.iter().map(|block| format!("    # {block}")));
+        let blocks = block_lines(&group);
         let mut effect = first.effect();
         effect.lines.splice(..0, blocks.iter().map(String::as_str));
         effect.diff(&format!("each of {} resources", group.len()))
     };
-    let shown = changes.into_iter().filter(|change| !change.diff.is_empty());
-    join_diffs(group_changes(shown).into_iter().map(diff))
+    // The worker reports the last changes of a very large plan without their diffs.
+    let (bare, shown): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| it.diff.is_empty());
+    let rest = (!bare.is_empty()).then(|| {
+        let more = count(bare.len(), "more change");
+        format!("# The log has the diff of {more}:\n{}", block_lines(&bare).join("\n"))
+    });
+    join_diffs(group_changes(shown).into_iter().map(diff).chain(rest))
+}
+
+/// The addresses of `changes`, as comments in a diff.
+fn block_lines(changes: &[&ResourceChange]) -> Vec<String> {
+    let mut blocks = by_block(changes, NAMED_IN_A_GROUP);
+    if blocks.len() > NAMED_IN_A_GROUP {
+        let more = blocks.split_off(NAMED_IN_A_GROUP).len();
+        blocks.push(format!("and {more} more"));
+    }
+    blocks.iter().map(|block| format!("    # {block}")).collect()
 }
 
 fn join_diffs(diffs: impl Iterator<Item = String>) -> String {

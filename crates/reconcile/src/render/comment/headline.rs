@@ -110,8 +110,17 @@ impl SummaryComment<'_> {
             } else {
                 "ready to apply"
             };
-            let condition = record.common_lack().map(|lack| format!(" {}", lack.condition()));
-            format!("📋 {} {what}{}", projects(ready), condition.unwrap_or_default())
+            let lacks = Vec::from_iter(record.projects.values().filter_map(MrProject::lack));
+            match (
+                lacks.iter().min().map(|lack| lack.condition()),
+                ready.saturating_sub(lacks.len()),
+            ) {
+                (None, _) => format!("📋 {} {what}", projects(ready)),
+                (Some(condition), 0) => format!("📋 {} {what} {condition}", projects(ready)),
+                (Some(condition), free) => {
+                    format!("📋 {} {what}, and {} more {condition}", projects(free), lacks.len())
+                }
+            }
         } else if record.any_project(|project| record.waits_for_outputs(project)) {
             "⏸️ Waiting for another project's outputs".to_owned()
         } else {

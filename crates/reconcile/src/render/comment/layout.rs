@@ -27,6 +27,8 @@ pub fn runs_to_show(record: &MrRecord) -> Vec<Uuid> {
     runs.extend(record.failed_key_checks().take(MAX_DETAILS));
     runs.extend(record.tests.failed_runs().take(MAX_DETAILS));
     runs.extend(details.take(MAX_DETAILS));
+    let applied = record.projects.values().filter_map(|project| record.earlier_apply(project));
+    runs.extend(applied.map(|apply| apply.plan).take(MAX_DETAILS));
     runs
 }
 

@@ -37,6 +37,7 @@ impl SummaryComment<'_> {
         let has_apply = record.any_phase(Phase::is_accepted_or_applying);
         let mut steps = self.how_to_get_plans();
         if !has_apply {
+            steps.extend(self.what_to_import_first());
             steps.extend(self.what_is_missing());
         }
         if !has_apply && record.is_switchover() {
@@ -89,12 +90,13 @@ impl SummaryComment<'_> {
             let delay = discovery.run().and_then(|run| self.delays.get(&run));
             steps.extend(delay.map(|why| format!("Sluice will try again: {}", prose(why))));
             if is_working || discovery.result().is_none() {
-                let step =
-                    "Wait; this comment keeps itself up to date. To stop, comment `sluice cancel`.";
-                steps.push(step.to_owned());
+                steps.push("Wait. To stop, comment `sluice cancel`.".to_owned());
             }
         } else if discovery.failed_run().is_some() {
-            steps.push("Push a fix, or comment `sluice plan` to try again.".to_owned());
+            steps.push(
+                "Do what the error says. Then push, or comment `sluice plan` to try again."
+                    .to_owned(),
+            );
         } else if discovery.result().is_none() {
             steps.push("To plan this commit, a writer comments `sluice plan`.".to_owned());
         } else {
@@ -145,7 +147,7 @@ impl SummaryComment<'_> {
                 "what was done before it was cancelled is in the state. To plan the rest, comment",
                 |project| project.cancelled_partway().is_some() && project.engine_change.is_none(),
             ),
-            self.plan_step("follow the steps to recover, and import what it was making. Then comment", |project| {
+            self.plan_step("follow the steps to recover, and import what it was making. To see what the state lacks, comment", |project| {
                 matches!(project.phase, Phase::Interrupted { .. })
             }),
         ];

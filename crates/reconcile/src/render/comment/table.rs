@@ -101,13 +101,15 @@ impl SummaryComment<'_> {
 
     pub(super) fn row_changes(&self, project: &MrProject) -> Option<Changes> {
         let planned = project.phase.plan().or(project.previewed()).map(|plan| plan.changes);
-        planned.or(self.quick_preview(project).map(|preview| preview.summary.changes))
+        let applied = self.record.earlier_apply(project).map(|apply| apply.changes);
+        applied.or(planned).or(self.quick_preview(project).map(|preview| preview.summary.changes))
     }
 
     pub(crate) fn run_to_link(&self, project: &MrProject) -> Option<Uuid> {
         self.record
             .switchovers
             .job_of(project)
+            .or(self.record.earlier_apply(project).map(|apply| apply.run))
             .or(project.phase.latest_run())
             .or(project.preview_run())
     }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod statement;
+pub mod unknown;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

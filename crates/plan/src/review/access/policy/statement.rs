@@ -121,7 +121,7 @@ fn account(name: &str) -> &str {
 }
 
 impl Statement {
-    fn read(json: &Json) -> Option<Self> {
+    pub fn read(json: &Json) -> Option<Self> {
         let mut statement = Self {
             allows: json["Effect"].as_str()?.eq_ignore_ascii_case("Allow"),
             actions: Names::read(json, "Action"),
