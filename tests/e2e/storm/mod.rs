@@ -108,6 +108,7 @@ const WITHOUT_GUARDS: &str = "
     create trigger dropped before insert or update on production_queues for each row execute function dropped()";
 
 #[tokio::test]
+#[ignore = "takes long: scripts/test --all"]
 async fn the_checker_fails_when_guards_are_taken_out() {
     let cluster = Cluster::start(1).await;
     sqlx::raw_sql(WITHOUT_GUARDS).execute(&cluster.rig.db).await.unwrap();

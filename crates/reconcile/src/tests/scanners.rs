@@ -85,7 +85,7 @@ fn a_cost_that_is_over_the_limit_or_not_known_needs_an_approval() {
         reviewed(planned(1, 0, 1), |review| review.cost = Some(CostReport { estimate, error }))
     });
     assert_has(&scenario.comment(), "+100.00 USD");
-    assert_has(&scenario.comment(), "1 project ready to apply, and 2 more once approved");
+    assert_has(&scenario.comment(), "3 projects ready to apply, 2 of them once approved");
     scenario.say("apply");
     let applies = scenario.take(RunKind::Apply);
     assert_eq!(Vec::from_iter(applies.iter().flat_map(|run| &run.project)), ["at"]);

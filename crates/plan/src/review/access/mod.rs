@@ -55,9 +55,9 @@ struct Widening<'a> {
 pub fn find(plan: &Plan, masker: &Masker) -> Vec<Finding> {
     let nested = plan.is_flat().then(|| Vec::from_iter(plan.resources.iter().map(flat::nested)));
     let subjects = subject::all(nested.as_ref().unwrap_or(&plan.resources));
-    let rules =
-        [network::find, grants::find, policy::find, policy::unknown::find, safeguards::find];
-    let found = Vec::from_iter(rules.iter().flat_map(|find| find(&subjects, masker)));
+    let rules = [network::find, grants::find, policy::find, safeguards::find];
+    let mut found = Vec::from_iter(rules.iter().flat_map(|find| find(&subjects, masker)));
+    found.extend(policy::unknown::find(plan, &subjects, masker));
     let of_kind = |(kind, fix)| {
         let found = found.iter().filter(|it| it.kind == kind);
         let reasons = found.map(|it| format!("{} {}.", code(it.address, masker), it.predicate));

@@ -111,16 +111,12 @@ impl SummaryComment<'_> {
                 "ready to apply"
             };
             let lacks = Vec::from_iter(record.projects.values().filter_map(MrProject::lack));
-            match (
-                lacks.iter().min().map(|lack| lack.condition()),
-                ready.saturating_sub(lacks.len()),
-            ) {
-                (None, _) => format!("📋 {} {what}", projects(ready)),
-                (Some(condition), 0) => format!("📋 {} {what} {condition}", projects(ready)),
-                (Some(condition), free) => {
-                    format!("📋 {} {what}, and {} more {condition}", projects(free), lacks.len())
-                }
-            }
+            let condition = match lacks.iter().min().map(|lack| lack.condition()) {
+                None => String::new(),
+                Some(condition) if lacks.len() >= ready => format!(" {condition}"),
+                Some(condition) => format!(", {} of them {condition}", lacks.len()),
+            };
+            format!("📋 {} {what}{condition}", projects(ready))
         } else if record.any_project(|project| record.waits_for_outputs(project)) {
             "⏸️ Waiting for another project's outputs".to_owned()
         } else {

@@ -9,9 +9,10 @@ use sluice_model::review::FindingKind;
 use super::compare::Change;
 use super::predicate;
 use super::statement::Statement;
-use crate::Masker;
+use crate::change::PlannedChange;
 use crate::review::access::field::Field;
 use crate::review::access::{Subject, Widening, is_among};
+use crate::{Masker, Plan};
 
 /// The types that hold nothing but a policy, which could make their target public.
 const RESOURCE_POLICIES: &str = "aws_s3_bucket_policy aws_sqs_queue_policy aws_sns_topic_policy \
@@ -22,15 +23,16 @@ const MAX_STATEMENTS: usize = 200;
 
 /// Names each such policy. A plan does not say which `aws_iam_policy_document` a policy takes, so
 /// this also reports the public ones that its module reads during the apply.
-pub fn find<'a>(subjects: &[Subject<'a>], masker: &Masker) -> Vec<Widening<'a>> {
+pub fn find<'a>(plan: &'a Plan, subjects: &[Subject<'a>], masker: &Masker) -> Vec<Widening<'a>> {
     let unknown = Vec::from_iter(subjects.iter().filter(|it| {
         is_among(it.kind, RESOURCE_POLICIES)
             && it.before.is_none()
             && it.after.is_some_and(|after| after.get("policy").is_unknown())
     }));
     let modules: HashSet<_> = unknown.iter().map(|it| module_of(it.address)).collect();
-    let documents = subjects.iter().filter(|it| {
-        it.kind == "aws_iam_policy_document" && modules.contains(module_of(it.address))
+    let documents = plan.resources.iter().filter(|it| {
+        Address::of(&it.address).local.starts_with("data.aws_iam_policy_document.")
+            && modules.contains(module_of(&it.address))
     });
     let not_checked = unknown.iter().map(|it| {
         let why = "has a policy that is known only after the apply";
@@ -43,8 +45,8 @@ fn module_of(address: &str) -> &str {
     &address[..address.len() - Address::of(address).local.len()]
 }
 
-fn public_document<'a>(subject: &Subject<'a>, masker: &Masker) -> Option<Widening<'a>> {
-    let document = subject.after?;
+fn public_document<'a>(read: &'a PlannedChange, masker: &Masker) -> Option<Widening<'a>> {
+    let document = Field::new(&read.after);
     let blocks = document.all("statement");
     let statements = blocks.iter().take(MAX_STATEMENTS).map(|block| as_json(*block));
     let statements = Vec::from_iter(statements.filter_map(|json| Statement::read(&json)));
@@ -53,8 +55,8 @@ fn public_document<'a>(subject: &Subject<'a>, masker: &Masker) -> Option<Widenin
         statement.actions.parts().into_iter().filter(|it| statement.makes_public(*it, &all))
     }));
     (!public.is_empty()).then(|| {
-        let says = predicate(Change::Public, public, document.is_sensitive(), masker);
-        subject.widens(FindingKind::PublicAccess, says)
+        let predicate = predicate(Change::Public, public, document.is_sensitive(), masker);
+        Widening { kind: FindingKind::PublicAccess, address: &read.address, predicate }
     })
 }
 
