@@ -154,11 +154,12 @@ fn both_engines_share_a_namespace() {
     assert_eq!((left.lines().count(), left.contains("blue")), (4, false), "{left}");
 
     // Terraform cuts a large state's compressed bytes into several Secrets.
+    let split = with_backend("kubernetes", &cluster.settings("").replace("\"app\"", "\"split\""));
+    split.ours("init").ok();
     for name in ["tfstate-default-split", "tfstate-default-split-part-1"] {
         let create = format!("create secret generic {name} --from-literal=tfstate=half");
         cluster.home.shell(&kubectl(&create)).ok();
     }
-    let split = with_backend("kubernetes", &cluster.settings("").replace("\"app\"", "\"split\""));
     split.write("new.tfstate", r#"{"version": 4, "serial": 1, "lineage": "new", "resources": []}"#);
     split.ours("state push -force new.tfstate").fails(&["only Terraform"]);
 }
