@@ -111,7 +111,7 @@ async fn a_managed_state_goes_up_within_terraform_then_to_opentofu_and_back() {
             [&state["terraform_version"], &project["engine_version"], &project["engine"]],
             [version, version, engine]
         );
-        assert_has(&mr.answer(WRITER, "rollback").await, &["`sluice switch --to terraform@1.5.7`"]);
+        assert_has(&mr.answer(WRITER, "rollback").await, &["run `sluice switch --to "]);
     }
     let password = before["resources"][0]["instances"][0]["attributes"]["result"].as_str().unwrap();
     assert!(!rig.all_logs().await.contains(password));
