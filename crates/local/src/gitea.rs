@@ -56,7 +56,8 @@ impl Gitea {
         format!("http://127.0.0.1:{}", self.port)
     }
 
-    /// Creates a user and returns an access token with every scope.
+    /// Creates a user and returns an access token with every scope. A request that Gitea serves
+    /// meanwhile may find its database locked.
     pub fn create_user(&self, name: &str, password: &str, is_admin: bool) -> Result<String> {
         output_of(
             self.admin

@@ -23,6 +23,7 @@ use crate::{
 };
 
 const DIR_PREFIX: &str = "sluice-test-gitea-";
+const SITE_ADMIN: &str = "site-admin";
 const BOT_SCOPES: [&str; 4] = ["write:repository", "write:issue", "read:organization", "read:user"];
 const TEAMS: [(&str, &[&str]); 2] = [("write", &[WRITER, BOT]), ("read", &[READER])];
 const TITLE: &str = "Change the infrastructure";
@@ -39,20 +40,36 @@ impl Instance {
         crate::git::tools();
         let start = || {
             let gitea = sluice_local::Gitea::start(&fresh_dir()).unwrap();
-            let users = [ADMIN, WRITER, REVIEWER, READER, OUTSIDER, BOT];
-            let tokens =
-                users.map(|user| (user, gitea.create_user(user, PASSWORD, false).unwrap()));
-            Self { gitea, tokens: tokens.into() }
+            let token = gitea.create_user(SITE_ADMIN, PASSWORD, true).unwrap();
+            Self { gitea, tokens: [(SITE_ADMIN, token)].into() }
         };
         let mut instance = tokio::task::spawn_blocking(start).await.unwrap();
-        let token = instance.new_bot_token(&BOT_SCOPES).await;
-        instance.tokens.insert(BOT, token);
+        for user in [ADMIN, WRITER, REVIEWER, READER, OUTSIDER, BOT] {
+            let scopes: &[&str] = if user == BOT { &BOT_SCOPES } else { &["all"] };
+            let token = instance.create_user(user, scopes).await;
+            instance.tokens.insert(user, token);
+        }
         instance
     }
 
-    async fn new_bot_token(&self, scopes: &[&str]) -> String {
-        let url = format!("{}/api/v1/users/{BOT}/tokens", self.gitea.url());
-        let request = http_client().post(url).basic_auth(BOT, Some(PASSWORD));
+    /// Returns the user's token. This goes through the API, since Gitea's requests fail with
+    /// "database is locked" while its command line writes to the same SQLite file.
+    async fn create_user(&self, name: &str, scopes: &[&str]) -> String {
+        let user = json!({
+            "username": name,
+            "email": format!("{name}@example.com"),
+            "password": PASSWORD,
+            "must_change_password": false,
+        });
+        let request = http_client().post(format!("{}/api/v1/admin/users", self.gitea.url()));
+        let request = request.bearer_auth(&self.tokens[SITE_ADMIN]).json(&user);
+        request.send().await.unwrap().error_for_status().unwrap();
+        self.new_token(name, scopes).await
+    }
+
+    async fn new_token(&self, user: &str, scopes: &[&str]) -> String {
+        let url = format!("{}/api/v1/users/{user}/tokens", self.gitea.url());
+        let request = http_client().post(url).basic_auth(user, Some(PASSWORD));
         let body = json!({ "name": crate::random_hex(), "scopes": scopes });
         let response = request.json(&body).send().await.unwrap();
         text(&response.error_for_status().unwrap().json::<Value>().await.unwrap()["sha1"])
@@ -128,15 +145,6 @@ impl Organisation {
     fn token(&self, user: &str) -> String {
         let shared = self.instance.tokens.get(user).cloned();
         shared.unwrap_or_else(|| self.own_tokens.lock().unwrap()[user].clone())
-    }
-
-    async fn create_user(&self, role: &str, is_admin: bool) -> String {
-        let (instance, name) = (self.instance, format!("{}-{role}", self.name));
-        let login = name.clone();
-        let create = move || instance.gitea.create_user(&login, PASSWORD, is_admin).unwrap();
-        let token = tokio::task::spawn_blocking(create).await.unwrap();
-        self.own_tokens.lock().unwrap().insert(name.clone(), token);
-        name
     }
 
     async fn team(&self, name: &str) -> String {
@@ -275,14 +283,16 @@ impl Backend for Organisation {
     }
 
     async fn spare_user(&self) -> String {
-        self.create_user("spare", false).await
+        let name = format!("{}-spare", self.name);
+        let token = self.instance.create_user(&name, &["all"]).await;
+        self.own_tokens.lock().unwrap().insert(name.clone(), token);
+        name
     }
 
     async fn block(&self, user: &str) {
         assert!(!self.instance.tokens.contains_key(user), "other tests need {user}");
-        let site_admin = self.create_user("root", true).await;
         let fields = json!({ "login_name": user, "source_id": 0, "prohibit_login": true });
-        self.call(&site_admin, Method::PATCH, &format!("/admin/users/{user}"), fields).await;
+        self.call(SITE_ADMIN, Method::PATCH, &format!("/admin/users/{user}"), fields).await;
     }
 
     async fn create_own_repos(&self, user: &str, count: usize) {
@@ -419,7 +429,7 @@ impl Backend for Organisation {
     }
 
     async fn bot_token_with(&self, scopes: &[&str]) -> String {
-        self.instance.new_bot_token(scopes).await
+        self.instance.new_token(BOT, scopes).await
     }
 
     async fn demote_bot(&self, repo: &str) {
