@@ -34,8 +34,8 @@ async fn a_teams_week(flavor: Flavor) {
     let edits = [write("dev/app/main.tf", counted("dev")), write("prod/db/main.tf", counted("db"))];
     let db = rig.open("db", &edits).await;
     assert_has(
-        &db.summary("2 projects ready to apply").await,
-        &["`sluice apply --stage dev`", "needs 2 approvals, and is only for the team `infra`"],
+        &db.summary("still needs 2 approvals").await,
+        &["2 projects ready to apply", "`sluice apply --stage dev`", "only for the team `infra`"],
     );
     db.command("apply --stage dev").await;
     db.approve(ADMIN).await;

@@ -198,13 +198,16 @@ impl Setup {
     }
 }
 
-/// A test's cluster is thrown away, and an unoptimised build is slow to hash a password.
+/// A test's cluster is thrown away, and an unoptimised build is slow to hash a password. Autovacuum
+/// would visit the database of every finished test once a minute.
 pub async fn tune(postgres: &Postgres) {
     let url: url::Url = postgres.url("postgres").parse().unwrap();
     let admin = PgPool::connect(url.as_str()).await.unwrap();
     let password = url.password().unwrap();
     let rehash = format!("set scram_iterations = 1; alter role sluice password '{password}'");
-    for statement in [&*rehash, "alter system set fsync = off", "select pg_reload_conf()"] {
+    let settings = ["fsync", "full_page_writes", "autovacuum"];
+    let turn_off = settings.map(|name| format!("alter system set {name} = off"));
+    for statement in turn_off.into_iter().chain([rehash, "select pg_reload_conf()".to_owned()]) {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&admin).await.unwrap();
     }
     admin.close().await;
