@@ -167,21 +167,48 @@ fn without_uuids(text: &str) -> String {
     words.map(word).collect()
 }
 
+/// The parts of the address of an object in a state.
+fn instance_name(resource: &Value, object: &Value) -> Value {
+    let [module, mode, kind, name] = ["module", "mode", "type", "name"].map(|it| &resource[it]);
+    json!([module, mode, kind, name, object["index_key"]])
+}
+
+/// The planned change of the instance `name`: of its deposed object with that key, or for null, of
+/// its current object.
+fn planned_change<'a>(plan: &'a Value, name: &Value, deposed: &Value) -> Option<&'a Value> {
+    items(&plan["resource_changes"]).iter().find(|change| {
+        let names = ["module_address", "mode", "type", "name", "index"].map(|it| &change[it]);
+        *name == json!(names) && change["deposed"] == *deposed
+    })
+}
+
+/// OpenTofu's state, without one known difference. With `create_before_destroy`, OpenTofu leaves an
+/// object deposed if its replacement fails before the creation starts. This engine keeps it current.
+pub fn without_early_deposals(state: &str, plan: &Value, apply_log: &str) -> String {
+    let Ok(mut parsed) = serde_json::from_str::<Value>(state) else { return state.to_owned() };
+    let started = timeline(apply_log);
+    let has_not_started = |change: &Value| {
+        change["change"]["actions"] == json!(["create", "delete"])
+            && !started.contains_key(change["address"].as_str().unwrap())
+    };
+    for resource in parsed["resources"].as_array_mut().into_iter().flatten() {
+        let header = resource.clone();
+        for object in resource["instances"].as_array_mut().into_iter().flatten() {
+            let name = instance_name(&header, object);
+            if planned_change(plan, &name, &object["deposed"]).is_none()
+                && planned_change(plan, &name, &Value::Null).is_some_and(has_not_started)
+            {
+                object.as_object_mut().unwrap().remove("deposed");
+            }
+        }
+    }
+    parsed.to_string()
+}
+
 /// One object of a state, with the fields of its resource.
 fn comparable_object(resource: &Value, object: &Value, plan: &Value) -> (String, Value) {
-    let name = json!([
-        resource["module"],
-        resource["mode"],
-        resource["type"],
-        resource["name"],
-        object["index_key"]
-    ]);
-    let is_own_change = |change: &&Value| {
-        let names = ["module_address", "mode", "type", "name", "index"].map(|it| &change[it]);
-        name == json!(names) && change["deposed"].is_null()
-    };
-    let change =
-        items(&plan["resource_changes"]).iter().find(is_own_change).unwrap_or(&Value::Null);
+    let name = instance_name(resource, object);
+    let change = planned_change(plan, &name, &Value::Null).unwrap_or(&Value::Null);
     let mut object = object.clone();
     // The test provider gives both engines the same values, so all of its attributes count.
     if !resource["type"].as_str().unwrap().starts_with("lab_")

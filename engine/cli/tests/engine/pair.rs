@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::comparison::{
     Comparison, check_order, items, keyed, same, same_calls, same_changes, same_plans, same_states,
-    timeline,
+    timeline, without_early_deposals,
 };
 use crate::lab::calls::CALLS;
 use crate::workdir::{CommandOutput, Engine, Workdir, opentofu_1_12};
@@ -177,7 +177,10 @@ impl EnginePair {
             .map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", ours.apply_log, theirs.apply_log))?;
         same("order.log", &ours.order.into(), &theirs.order.into())?;
         same_calls(&ours.calls, &theirs.calls, preview.is_some())?;
-        same_states(&ours.state, &theirs.state, their_plan).map(|()| outcome)
+        let their_state = without_early_deposals(&theirs.state, their_plan, &theirs.apply_log);
+        same_states(&ours.state, &their_state, their_plan)
+            .map_err(|why| format!("{why}\n{}\nOpenTofu:\n{}", ours.errors, theirs.errors))?;
+        Ok(outcome)
     }
 
     /// Checks that both engines plan the same changes on our state. A recording cannot tell that.

@@ -162,6 +162,7 @@ impl Applier<'_> {
             }
             return Ok(object.value);
         }
+        // The old object is deposed only now, so that a failure above does not mark it for deletion.
         let old = (planned.action == ChangeAction::CreateThenDelete)
             .then(|| self.depose(&op.object_address));
         let applied = self.apply_change(op, declared, scope, config, &change, object);
