@@ -61,6 +61,14 @@ fn naming_a_project_or_cancelling_another_does_not_get_it_past_what_it_reads() {
 }
 
 #[test]
+fn the_example_of_a_single_apply_does_not_wait_for_another_projects_approval() {
+    let mut projects = [staged("a-net", &["b-app"]), staged("b-app", &[]), staged("z-dns", &[])];
+    projects[0].project_rules.requirements.insert(sluice_model::rules::Requirement::Approved);
+    let scenario = Scenario::of(&projects, one_change);
+    assert_has(&scenario.comment(), "for just one, `sluice apply -p z-dns`");
+}
+
+#[test]
 fn new_outputs_invalidate_the_dependents_and_hold_back_the_later_stages() {
     let projects = [staged("dev-net", &["dev-app"]), staged("dev-app", &[]), staged("prod", &[])];
     let mut scenario = Scenario::of(&projects, new_output);

@@ -24,6 +24,16 @@ impl MrRecord {
 }
 
 impl SummaryComment<'_> {
+    /// The plans that a bare `apply` would take. It leaves out those that are not ready, and the
+    /// projects that come after them.
+    fn next_to_apply(&self, is_ready: impl Fn(&MrProject) -> bool) -> Vec<&MrProject> {
+        (self.record.positions(|project| project.is_unfinished() && !is_ready(project)).into_iter())
+            .filter(|position| position.blocked_by.is_none() && position.behind.is_none())
+            .map(|position| position.project)
+            .filter(|project| is_ready(project))
+            .collect()
+    }
+
     pub(crate) fn how_to_apply(&self) -> Option<String> {
         let record = self.record;
         if !record.may_apply && record.any_phase(Phase::is_planned) {
@@ -31,17 +41,10 @@ impl SummaryComment<'_> {
         }
         let is_ready =
             |project: &MrProject| project.phase.is_planned() && project.blockers.is_empty();
-        // A bare `apply` leaves out the projects that come after one which is not ready.
-        let ready: Vec<_> = record
-            .positions(|project| project.is_unfinished() && !is_ready(project))
-            .into_iter()
-            .filter(|position| position.blocked_by.is_none() && position.behind.is_none())
-            .map(|position| position.project)
-            .filter(|project| is_ready(project))
-            .collect();
+        let ready = self.next_to_apply(is_ready);
         let first = ready.first()?;
-        let free =
-            ready.iter().find(|it| it.missing.is_none() && it.rules.stage == first.rules.stage);
+        let lacking_nothing = self.next_to_apply(|it| is_ready(it) && it.missing.is_none());
+        let free = lacking_nothing.iter().find(|it| it.rules.stage == first.rules.stage);
         let mut step = match ready.len() {
             1 if first.ready_operation().is_some() => {
                 "To carry this out, comment `sluice apply`.".to_owned()
