@@ -119,6 +119,11 @@ impl<'a> Address<'a> {
         Self { whole, block: &whole[..whole.len() - key.len()], local, key, kind }
     }
 
+    /// The module calls that the address starts with, each with its dot.
+    pub fn modules(&self) -> &'a str {
+        &self.whole[..self.whole.len() - self.local.len()]
+    }
+
     pub fn index(&self) -> Option<usize> {
         self.key.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
     }

@@ -77,9 +77,8 @@ impl<'a> Handover<'a> {
         for object in &mut objects {
             let Some(import) = &mut object.import else { continue };
             let address = Address::of(&object.address);
-            let modules = &address.whole[..address.whole.len() - address.local.len()];
             let own = &address.local[address.kind.len()..];
-            import.name = names.unique(modules.split("module.").chain([own]));
+            import.name = names.unique(address.modules().split("module.").chain([own]));
             import.provider = providers.get(&import.place).cloned();
         }
         Self { objects, masker }

@@ -125,7 +125,7 @@ impl Run {
         let base_of =
             |location: &&Value| self.original_uri_base_ids.get(location["uriBaseId"].as_str()?);
         for base in std::iter::successors(base_of(&location), base_of).take(MAX_BASES) {
-            // Trivy gives the root directory as the base of a relative path.
+            // In a git repository, Trivy 0.68 gives `file:///` in place of the scanned directory.
             let Some(base) = base["uri"].as_str().filter(|base| *base != "file:///") else { break };
             if uri.starts_with('/') || uri.contains("://") || base.len() > MESSAGE_BYTES {
                 break;

@@ -38,7 +38,11 @@ fn a_message_may_be_named_and_a_path_may_have_bases() {
     let location = json!({"artifactLocation": {"uri": "main.tf", "uriBaseId": "PROJECT"}});
     let run = json!({
         "tool": {"driver": {"rules": [rule]}},
-        "originalUriBaseIds": {"PROJECT": {"uri": "a/", "uriBaseId": "STAGE"}, "STAGE": {"uri": "dev/"}},
+        "originalUriBaseIds": {
+            "PROJECT": {"uri": "a/", "uriBaseId": "STAGE"},
+            "STAGE": {"uri": "dev/", "uriBaseId": "ROOTPATH"},
+            "ROOTPATH": {"uri": "file:///"},
+        },
         "results": [{
             "ruleId": "H1",
             "message": {"id": "bad", "arguments": ["{1}", "b"]},

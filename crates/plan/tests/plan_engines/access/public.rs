@@ -65,5 +65,7 @@ pub fn cases() -> Vec<Case> {
         created("aws_ami_launch_permission.one", json!({"image_id": "ami-2", "account_id": "123456789012"})),
         created("aws_db_snapshot.all", json!({"db_instance_identifier": "db", "db_snapshot_identifier": "a", "shared_accounts": ["all"]}))
             .says("is shared with every AWS account (`shared_accounts = all`)"),
+        created("aws_db_cluster_snapshot.all", json!({"db_cluster_identifier": "db", "db_cluster_snapshot_identifier": "a", "shared_accounts": ["all"]}))
+            .says("is shared with every AWS account (`shared_accounts = all`)"),
     ]
 }

@@ -18,7 +18,7 @@ use crate::{Masker, Plan};
 const RESOURCE_POLICIES: &str = "aws_s3_bucket_policy aws_sqs_queue_policy aws_sns_topic_policy \
     aws_kms_key_policy aws_ecr_repository_policy aws_secretsmanager_secret_policy \
     aws_efs_file_system_policy aws_api_gateway_rest_api_policy";
-/// AWS accepts no policy with more. The limit bounds the work of comparing statements in pairs.
+/// Bounds the work of comparing statements in pairs. The policy is named as not checked in any case.
 const MAX_STATEMENTS: usize = 200;
 
 /// Names each such policy. A plan does not say which `aws_iam_policy_document` a policy takes, so
@@ -29,20 +29,20 @@ pub fn find<'a>(plan: &'a Plan, subjects: &[Subject<'a>], masker: &Masker) -> Ve
             && it.before.is_none()
             && it.after.is_some_and(|after| after.get("policy").is_unknown())
     }));
-    let modules: HashSet<_> = unknown.iter().map(|it| module_of(it.address)).collect();
+    if unknown.is_empty() {
+        return Vec::new();
+    }
+    let modules: HashSet<_> = unknown.iter().map(|it| Address::of(it.address).modules()).collect();
     let documents = plan.resources.iter().filter(|it| {
-        Address::of(&it.address).local.starts_with("data.aws_iam_policy_document.")
-            && modules.contains(module_of(&it.address))
+        let address = Address::of(&it.address);
+        address.local.starts_with("data.aws_iam_policy_document.")
+            && modules.contains(address.modules())
     });
     let not_checked = unknown.iter().map(|it| {
         let why = "has a policy that is known only after the apply";
         it.widens(FindingKind::UnknownPolicy, why.to_owned())
     });
     documents.filter_map(|it| public_document(it, masker)).chain(not_checked).collect()
-}
-
-fn module_of(address: &str) -> &str {
-    &address[..address.len() - Address::of(address).local.len()]
 }
 
 fn public_document<'a>(read: &'a PlannedChange, masker: &Masker) -> Option<Widening<'a>> {
