@@ -167,8 +167,12 @@ impl Writer {
 
     fn configuration(self, provider: &str, schema: &ProviderSchema, kind: &str) -> String {
         let edit = self.choices("later").u8(..3);
+        // Some types call the cloud to plan. Moto answers 500 to a call that it lacks, which the
+        // provider would retry for an hour.
+        let settings = if provider == "aws" { "max_retries = 1" } else { "" };
         format!(
             "terraform {{\nrequired_providers {{\n{provider} = {{ source = \"example.test/sluice/lab\" }}\n}}\n}}\n\
+             provider \"{provider}\" {{ {settings} }}\n\
              resource \"terraform_data\" \"later\" {{ input = [0, {edit}] }}\n{}",
             self.resource(schema, kind, "a")
         )
@@ -182,7 +186,6 @@ fn compare(name: &str, share: u64) -> Result<(), String> {
     moto.iter().for_each(|moto| moto.serve(&mut home));
     // Some services put a prefix before the endpoint's host, which must not be looked up.
     ["HTTP_PROXY", "HTTPS_PROXY"].into_iter().for_each(|name| home.set(name, "http://127.0.0.1:9"));
-    home.set("AWS_MAX_ATTEMPTS", 1);
     let mirror =
         walkdir::WalkDir::new(tools().join("mirror/registry.terraform.io/hashicorp").join(name));
     let files = mirror.sort_by_file_name().into_iter().map(|entry| entry.unwrap().into_path());
