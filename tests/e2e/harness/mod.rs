@@ -332,7 +332,7 @@ impl Rig {
         .await;
     }
 
-    /// Waits until Sluice has nothing left to decide, run or say.
+    /// Waits until Sluice has nothing left to receive, decide, run or say.
     pub async fn settle(&self) {
         let busy = "select exists (select from inbox where event is not null) or exists (select from outbox)
                     or exists (select from runs where status in ('queued', 'running'))
@@ -340,7 +340,8 @@ impl Rig {
                         and not exists (select from locks where id = p.check_after_lock))
                     or exists (select from pushes join repos on id = repo_id and branch in ('', coalesce(default_branch, 'main')))";
         until("Sluice to settle", async || {
-            matches!(sqlx::query_scalar(busy).fetch_one(&self.db).await, Ok(false))
+            !self.forge.is_sending_webhooks()
+                && matches!(sqlx::query_scalar(busy).fetch_one(&self.db).await, Ok(false))
         })
         .await;
     }

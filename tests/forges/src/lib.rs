@@ -187,6 +187,11 @@ impl TestForge {
     pub fn fake(&self) -> &FakeControl {
         self.fake.as_ref().expect("Gitea is real and has no controls")
     }
+
+    /// Whether a webhook is on its way. Only a fake can tell.
+    pub fn is_sending_webhooks(&self) -> bool {
+        self.fake.as_ref().is_some_and(FakeControl::is_sending_webhooks)
+    }
 }
 
 /// Repeats `ask` until it returns a value.

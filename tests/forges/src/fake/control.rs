@@ -118,6 +118,10 @@ impl FakeControl {
         self.forge().faults.rejects_statuses = reject;
     }
 
+    pub(crate) fn is_sending_webhooks(&self) -> bool {
+        !self.forge().outbox.is_empty()
+    }
+
     pub fn drop_webhooks(&self, drop: bool) {
         self.forge().faults.drops_webhooks = drop;
     }
@@ -130,14 +134,14 @@ impl FakeControl {
     pub fn redeliver_last(&self, count: usize) {
         let forge = self.forge();
         let again = forge.sent.iter().skip(forge.sent.len().saturating_sub(count));
-        again.for_each(|hook| _ = forge.outbox.send(hook.clone()));
+        again.for_each(|hook| forge.outbox.send(hook.clone()));
     }
 
     /// Holds webhooks back until it is turned off, and then sends the last one first.
     pub fn reverse_webhooks(&self, hold: bool) {
         let mut forge = self.forge();
         let held = std::mem::replace(&mut forge.faults.held_webhooks, hold.then(Vec::new));
-        held.into_iter().flatten().rev().for_each(|hook| _ = forge.outbox.send(hook));
+        held.into_iter().flatten().rev().for_each(|hook| forge.outbox.send(hook));
     }
 
     /// After the next open or push, the head ref is missing or stale for that many git fetches.

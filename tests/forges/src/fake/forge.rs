@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
-use tokio::sync::mpsc::UnboundedSender;
 
 use super::control::Faults;
-use super::hooks::Hook;
+use super::hooks::{Hook, Outbox};
 use super::merge_queue::QueueEntry;
 use super::oauth::Oauth;
 use super::quota::Quota;
@@ -70,7 +69,7 @@ pub struct FakeForge {
     pub api_calls: usize,
     pub git_calls: usize,
     pub sent: Vec<Hook>,
-    pub outbox: UnboundedSender<Hook>,
+    pub outbox: Outbox,
     pub last_id: u64,
     pub last_time: Time,
 }

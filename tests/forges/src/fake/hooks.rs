@@ -1,10 +1,12 @@
 //! Webhooks: sent in the background, in order, once.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::forge::{FakeForge, Note, Pipeline, PullIndex};
 use super::{github, gitlab};
@@ -82,20 +84,45 @@ impl FakeForge {
             self.sent.push(hook.clone());
             match &mut self.faults.held_webhooks {
                 Some(held) => held.push(hook),
-                None => _ = self.outbox.send(hook),
+                None => self.outbox.send(hook),
             }
         }
     }
 }
 
-pub async fn deliver(mut outbox: UnboundedReceiver<Hook>) {
+/// The webhooks on their way.
+pub struct Outbox {
+    queue: UnboundedSender<Hook>,
+    unanswered: Arc<AtomicUsize>,
+}
+
+impl Outbox {
+    /// Also returns the task that delivers the webhooks.
+    pub fn new() -> (Self, impl Future<Output = ()> + Send + 'static) {
+        let (queue, hooks) = unbounded_channel();
+        let unanswered = Arc::new(AtomicUsize::new(0));
+        (Self { queue, unanswered: unanswered.clone() }, deliver(hooks, unanswered))
+    }
+
+    pub fn send(&self, hook: Hook) {
+        self.unanswered.fetch_add(1, SeqCst);
+        _ = self.queue.send(hook);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unanswered.load(SeqCst) == 0
+    }
+}
+
+async fn deliver(mut hooks: UnboundedReceiver<Hook>, unanswered: Arc<AtomicUsize>) {
     let client = crate::http_client();
-    while let Some(hook) = outbox.recv().await {
+    while let Some(hook) = hooks.recv().await {
         let mut request = client.post(hook.url).header("content-type", "application/json");
         for (name, value) in hook.headers {
             request = request.header(name, value);
         }
         _ = request.body(hook.body).timeout(TIMEOUT).send().await;
+        unanswered.fetch_sub(1, SeqCst);
     }
 }
 

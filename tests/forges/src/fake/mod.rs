@@ -22,7 +22,7 @@ use std::sync::MutexGuard;
 
 use async_trait::async_trait;
 use tempfile::TempDir;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 pub use self::control::{FakeControl, Interception, PipelineJob};
 pub use self::forge::CheckRun;
@@ -52,7 +52,7 @@ impl Fake {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let scheme = if tls { "https" } else { "http" };
         let prefix = if flavor == Flavor::Gitlab { gitlab::PREFIX } else { "" };
-        let (outbox, deliveries) = mpsc::unbounded_channel();
+        let (outbox, deliveries) = hooks::Outbox::new();
         let mut forge = FakeForge {
             flavor,
             url: format!("{scheme}://{}{prefix}", listener.local_addr().unwrap()),

@@ -13,12 +13,11 @@ use axum::serve::Listener;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::{TlsAcceptor, rustls, server::TlsStream};
 
 use super::call::{Call, gateway_error};
-use super::hooks::{self, Hook};
 use super::{FakeControl, Interception, github, gitlab, oauth, smart_http};
 
 /// Serves until the returned sender is dropped.
@@ -26,7 +25,7 @@ pub fn spawn(
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     control: FakeControl,
-    deliveries: mpsc::UnboundedReceiver<Hook>,
+    deliveries: impl Future<Output = ()> + Send + 'static,
 ) -> oneshot::Sender<()> {
     let (stop, stopped) = oneshot::channel();
     listener.set_nonblocking(true).unwrap();
@@ -37,7 +36,7 @@ pub fn spawn(
             Some(acceptor) => tokio::spawn(axum::serve(Tls { tcp, acceptor }, app).into_future()),
             None => tokio::spawn(axum::serve(tcp, app).into_future()),
         };
-        tokio::spawn(hooks::deliver(deliveries));
+        tokio::spawn(deliveries);
         _ = stopped.await;
     };
     std::thread::spawn(move || {
