@@ -35,7 +35,11 @@ async fn a_teams_week(flavor: Flavor) {
     let db = rig.open("db", &edits).await;
     assert_has(
         &db.summary("still needs 2 approvals").await,
-        &["2 projects ready to apply", "`sluice apply --stage dev`", "only for the team `infra`"],
+        &[
+            "2 projects ready to apply",
+            "`sluice apply --stage dev`",
+            "The apply of `prod/db` is only for the team `infra`.",
+        ],
     );
     db.command("apply --stage dev").await;
     db.approve(ADMIN).await;

@@ -58,6 +58,16 @@ pub(super) fn one_change(_: &str) -> Outcome {
 }
 
 #[test]
+fn until_the_reviews_are_read_the_comment_names_each_rule() {
+    let rules = ApplyRules { apply_by: only_dba().apply_by, ..two_approvals() };
+    let scenario = Scenario::of(&[guarded("db", rules)], one_change);
+    assert_has(
+        &scenario.comment(),
+        "needs 2 approvals from `ann`, `bob` or the team `dba`, and is only for the team `dba`",
+    );
+}
+
+#[test]
 fn only_those_who_are_named_apply_or_test_a_project() {
     let mut scenario = Scenario::of(&[staged("dev", &[]), guarded("prod", only_dba())], one_change);
     scenario.say_as("walt", "sluice test -p prod", approved_by(&[]));
