@@ -168,7 +168,7 @@ impl Writer {
     fn configuration(self, provider: &str, schema: &ProviderSchema, kind: &str) -> String {
         let edit = self.choices("later").u8(..3);
         // Some types call the cloud to plan. Moto answers 500 to a call that it lacks, which the
-        // provider would retry for an hour. A few retries remain, for a connection that drops.
+        // provider would retry for many minutes. A few attempts remain, for a connection that drops.
         let settings = if provider == "aws" { "max_retries = 3" } else { "" };
         format!(
             "terraform {{\nrequired_providers {{\n{provider} = {{ source = \"example.test/sluice/lab\" }}\n}}\n}}\n\
